@@ -1,0 +1,26 @@
+"""Fast factorization of count matrices."""
+
+from importlib import import_module
+from typing import Any
+
+# Names load on first use, so that `countfactor --help` does not wait for Numba or scikit-learn.
+_HOMES = {
+    "PoissonNMF": "models.poisson_nmf",
+}
+_SUBMODULES = ("simulate",)
+
+__all__ = [*_HOMES, *_SUBMODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in _SUBMODULES:
+        return import_module(f"{__name__}.{name}")
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)
