@@ -1,0 +1,131 @@
+"""Inner loops over a panel: rows of a table laid side by side, one in each lane.
+
+A panel has shape (runs, depth, lanes). With entries across the lanes, every per-entry formula
+and every product of two factors is a whole-register operation, whatever the rank.
+"""
+
+from functools import cache
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from countfactor.backends.cpu.compilation import HAS_AVX512
+from countfactor.backends.cpu.lanes import REGISTER_BYTES, Lanes, totals
+from countfactor.backends.cpu.tracing import Accumulator, Buffer, Index, Trace, traced
+
+# Derivatives are summed in tiles of SIDE × SIDE, whose accumulators stay in registers.
+SIDE = 4
+TILE = SIDE * SIDE
+_ACCUMULATORS = 16 if HAS_AVX512 else 8
+# A tile on the diagonal holds its gradient (None) and the lower triangle of its curvature.
+_SLOPES = [(a, None) for a in range(SIDE)]
+_DIAGONAL = [*_SLOPES, *((a, b) for a in range(SIDE) for b in range(a + 1))]
+_SQUARE = list(product(range(SIDE), repeat=2))
+
+
+def padded(size: int, multiple: int = SIDE) -> int:
+    return -(-size // multiple) * multiple
+
+
+def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """An uninitialised array in which no register straddles two cache lines."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    memory = np.empty(size + REGISTER_BYTES, np.uint8)
+    start = -memory.ctypes.data % REGISTER_BYTES
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+@cache
+def layout(free: int, order: int) -> tuple[np.ndarray, int]:
+    """Where a row keeps its derivatives, and how many numbers it needs for them.
+
+    Element [a, b] of the table is the place of that curvature, and [a, -1] of that gradient.
+    The tiles on the diagonal come first, so sums of order 1 are a prefix of those of order 2.
+    """
+    groups = padded(free) // SIDE
+    tiles = [(a, a) for a in range(groups)] + [(a, b) for a in range(groups) for b in range(a)]
+    places = np.zeros((padded(free), padded(free) + 1), np.int32)
+    for tile, (down, across) in enumerate(tiles):
+        for slot, (a, b) in enumerate(_DIAGONAL if down == across else _SQUARE):
+            row, place = SIDE * down + a, TILE * tile + slot
+            if b is None:
+                places[row, -1] = place
+            else:
+                places[row, SIDE * across + b] = places[SIDE * across + b, row] = place
+    return places, TILE * (0, groups, len(tiles))[order]
+
+
+@traced
+def gather(
+    trace: Trace, panel: Buffer, runs: Index, table: Buffer, rows: Buffer, first: Index
+) -> None:
+    """Fill runs of the panel with the rows `rows[first:]` of a table padded to whole tiles."""
+    for run in trace.range(0, runs):
+        chosen = [rows[first + run * trace.lanes + lane] for lane in range(trace.lanes)]
+        for k in trace.range(0, table.shape[1], SIDE):
+            strips = [table.load(row, k, count=SIDE) for row in chosen]
+            for offset, lanes in enumerate(_transposed(strips)):
+                panel[run, k + offset] = lanes
+
+
+def _transposed(strips: list[Lanes]) -> list[Lanes]:
+    """Turn a strip of four numbers for each lane into four registers, by in-lane shuffles."""
+    count = len(strips)
+
+    def joined(parts: list[Lanes]) -> Lanes:
+        if len(parts) == 1:
+            return parts[0]
+        low, high = joined(parts[: len(parts) // 2]), joined(parts[len(parts) // 2 :])
+        return low.pick(high, range(2 * low.count))
+
+    def mixed(a: Lanes, b: Lanes, *pattern: int) -> Lanes:
+        within = [slot % SIDE + count * (slot // SIDE) for slot in pattern]
+        return a.pick(b, [base + slot for base in range(0, count, SIDE) for slot in within])
+
+    a, b, c, d = (joined(strips[offset::SIDE]) for offset in range(SIDE))
+    halves = [(mixed(a, b, *o), mixed(c, d, *o)) for o in ((0, 4, 1, 5), (2, 6, 3, 7))]
+    return [mixed(*pair, *order) for pair in halves for order in ((0, 1, 4, 5), (2, 3, 6, 7))]
+
+
+@traced
+def add_derivatives(
+    trace: Trace,
+    out: Buffer,
+    row: Index,
+    panel: Buffer,
+    first: Index,
+    runs: Index,
+    slopes: Buffer,
+    groups: Index,
+    curved: Index,
+) -> None:
+    """Add Σ slope·f, and if `curved` Σ curvature·f fᵀ, to a row of `out`, as `layout` says."""
+
+    def add_tile(tile: Index, down: Index, across: Index, pairs: list) -> None:
+        sums = []
+        for start in range(0, len(pairs), _ACCUMULATORS):
+            part = [(a, b, Accumulator(trace.zero)) for a, b in pairs[start:][:_ACCUMULATORS]]
+            for run in trace.range(0, runs):
+                for a, b, accumulator in part:
+                    factor = panel[first + run, down * SIDE + a]
+                    if b is None:
+                        accumulator.add(slopes[run, 0] * factor)
+                    else:
+                        other = panel[first + run, across * SIDE + b]
+                        accumulator.add((slopes[run, 1] * factor) * other)
+            sums += [accumulator.sum for _, _, accumulator in part]
+        sums += [trace.zero] * (-len(sums) % trace.lanes)
+        for start in range(0, len(sums), trace.lanes):
+            place = tile * TILE + start
+            out.store(out.load(row, place) + totals(sums[start:][: trace.lanes]), row, place)
+
+    with trace.when(curved - 1):
+        for group in trace.range(0, groups):
+            add_tile(group, group, group, _SLOPES)
+    with trace.when(curved):
+        for down in trace.range(0, groups):
+            add_tile(down, down, down, _DIAGONAL)
+            before = down * (down - 1) // 2
+            for across in trace.range(0, down):
+                add_tile(groups + before + across, down, across, _SQUARE)

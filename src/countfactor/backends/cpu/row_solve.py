@@ -1,0 +1,76 @@
+"""The kernel that solves the small quadratic of each row, a register of rows at a time."""
+
+from typing import Any
+
+import numpy as np
+
+from countfactor.backends.cpu.panels import gather
+from countfactor.backends.cpu.tracing import Accumulator, Buffer, Index, Trace, traced
+from countfactor.backends.step_rule import StepRule
+
+WORK_ROWS = 6
+_GRADIENT, _RESIDUAL, _CORRECTION, _LOWEST, _INVERSE, _MOVE = range(WORK_ROWS)
+
+
+@traced
+def _descend(
+    trace: Trace,
+    rule: StepRule,
+    sums: Buffer,
+    factors: Buffer,
+    work: Buffer,
+    places: Buffer,
+    free: Index,
+    sweeps: Index,
+) -> None:
+    """Coordinate descent in the corrected variables z = RΔ, leaving the result in `factors`."""
+    for a in trace.range(0, free):
+        current, diagonal = factors[0, a], places[a, a]
+        penalised = trace.broadcast(a) < rule.penalised
+        ridge = np.where(penalised, rule.l2, 0.0)
+        gradient = sums[0, places[a, places.shape[0]]] + np.where(penalised, rule.l1, 0.0)
+        gradient = gradient + ridge * current
+        sums[0, diagonal] = sums[0, diagonal] + ridge
+        pull = Accumulator(trace.zero)
+        for b in trace.range(0, free):
+            pull.add(sums[0, places[a, b]] * factors[0, b])
+        correction = rule.correction(gradient, pull.sum)
+        work[_GRADIENT, a], work[_RESIDUAL, a] = gradient, gradient / correction
+        work[_CORRECTION, a], work[_MOVE, a] = correction, 0.0
+        work[_LOWEST, a] = correction * (rule.lowest(current) - current)
+        work[_INVERSE, a] = rule.inverse(sums[0, diagonal])
+    for _ in trace.range(0, sweeps):
+        for a in trace.range(0, free):
+            move = work[_MOVE, a]
+            moved = np.maximum(move - work[_RESIDUAL, a] * work[_INVERSE, a], work[_LOWEST, a])
+            work[_MOVE, a] = moved
+            for b in trace.range(0, free):
+                work[_RESIDUAL, b] = work[_RESIDUAL, b] + (moved - move) * sums[0, places[a, b]]
+    for a in trace.range(0, free):
+        move = work[_MOVE, a] / work[_CORRECTION, a]
+        factors[0, a] = rule.settled(factors[0, a], move, work[_GRADIENT, a], sums[0, places[a, a]])
+
+
+def solve_rows(
+    rule: Any,
+    derivatives: np.ndarray,
+    factors: np.ndarray,
+    places: np.ndarray,
+    free: int,
+    sweeps: int,
+    sums_panel: np.ndarray,
+    factor_panel: np.ndarray,
+    work: np.ndarray,
+    chosen: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    count, lanes = len(factors), len(chosen)
+    for first in range(0, count, lanes):
+        for lane in range(lanes):
+            chosen[lane] = min(first + lane, count - 1)
+        gather(sums_panel, 1, derivatives, chosen, 0)
+        gather(factor_panel, 1, factors, chosen, 0)
+        _descend(rule, sums_panel, factor_panel, work, places, free, sweeps)
+        for lane in range(min(lanes, count - first)):
+            for a in range(out.shape[1]):
+                out[np.uint64(first + lane), a] = factor_panel[0, a, lane]

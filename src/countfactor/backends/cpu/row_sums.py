@@ -1,0 +1,206 @@
+"""The kernels that sum a formula, and its derivatives, along rows."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from countfactor.backends.cpu.lanes import Lanes
+from countfactor.backends.cpu.panels import SIDE, add_derivatives, gather
+from countfactor.backends.cpu.tracing import Accumulator, Index, Trace, traced
+from countfactor.backends.formula import Formula, stored_terms
+
+# Beyond the factors, a panel holds the scale and the dispersion of each of its entries.
+EXTRA_DEPTH = 2
+
+
+class Rows(NamedTuple):
+    """A run of rows. Its entries are followed by a register's worth that may be read safely."""
+
+    factors: Any
+    scale: Any
+    dispersion: Any
+    indptr: Any
+    indices: Any
+    values: Any
+    weights: Any  # Without weights, one panel's worth of ones.
+    weighted: bool
+    width: int
+
+
+class Output(NamedTuple):
+    totals: Any
+    derivatives: Any
+    slopes: Any  # Scratch: the slope and curvature of each entry of a panel.
+    free: int
+    curved: bool
+
+
+def _evaluate(
+    trace: Trace,
+    rows: Rows,
+    row: Index,
+    panel: Any,
+    first: Index,
+    runs: Index,
+    out: Output,
+    n_totals: int,
+    terms_of: Callable[..., list[Lanes]],
+) -> None:
+    """Add `terms_of(run, η, scale, dispersion)` to the row's totals, and keep the derivatives."""
+    sums = [Accumulator(trace.zero.widened()) for _ in range(n_totals)]
+    depth = rows.factors.shape[1]
+    for run in trace.range(0, runs):
+        eta = Accumulator(trace.zero)
+        for k in trace.range(0, depth, SIDE):
+            a, b, c, d = (
+                rows.factors[row, k + offset] * panel[first + run, k + offset]
+                for offset in range(SIDE)
+            )
+            eta.add((a + b) + (c + d))
+        scale = rows.scale[row] * panel[first + run, depth]
+        dispersion = rows.dispersion[row] * panel[first + run, depth + 1]
+        terms = terms_of(run, eta.sum, scale, dispersion)
+        for accumulator, term in zip(sums, terms, strict=False):
+            accumulator.add(term.widened())
+        for order, term in enumerate(terms[n_totals:]):
+            out.slopes[run, order] = term
+    for position, accumulator in enumerate(sums):
+        out.totals.add_total(accumulator.sum, row, position)
+
+
+@traced
+def _evaluate_stored(
+    trace: Trace,
+    formula: Formula,
+    rows: Rows,
+    row: Index,
+    panel: Any,
+    start: Index,
+    count: Index,
+    counted: Lanes,
+    out: Output,
+) -> None:
+    def terms_of(run: Index, *point: Lanes) -> list[Lanes]:
+        done = run * trace.lanes
+        x, weight = rows.values.load(start + done), rows.weights.load(start * rows.weighted + done)
+        inside = trace.lane_numbers < trace.broadcast(count - done)
+        terms = stored_terms(formula, x, weight, counted, *point)
+        return [np.where(inside, term, 0.0) for term in terms]
+
+    runs = (count + (trace.lanes - 1)) // trace.lanes
+    _evaluate(trace, rows, row, panel, runs * 0, runs, out, formula.n_totals, terms_of)
+
+
+@traced
+def _evaluate_zeros(
+    trace: Trace,
+    formula: Formula,
+    rows: Rows,
+    row: Index,
+    panel: Any,
+    first: Index,
+    runs: Index,
+    is_zero: Any,
+    out: Output,
+) -> None:
+    def terms_of(run: Index, *point: Lanes) -> list[Lanes]:
+        wanted = is_zero.load(run * trace.lanes) > 0
+        return [np.where(wanted, term, 0.0) for term in formula.terms_at_zero(*point)]
+
+    _evaluate(trace, rows, row, panel, first, runs, out, formula.n_totals, terms_of)
+
+
+def add_stored(
+    formula: Any,
+    rows: Rows,
+    table: np.ndarray,
+    scale: np.ndarray,
+    dispersion: np.ndarray,
+    panel: np.ndarray,
+    out: Output,
+) -> None:
+    """Add the stored entries. An empty `scale` or `dispersion` leaves the panel's ones."""
+    most_runs, lanes, depth = panel.shape[0], panel.shape[2], table.shape[1]
+    groups = (out.free + SIDE - 1) // SIDE
+    indptr, indices, derivatives, slopes = rows.indptr, rows.indices, out.derivatives, out.slopes
+    for row in range(len(indptr) - 1):
+        start, stop = np.int64(indptr[row]), np.int64(indptr[row + 1])
+        counted = 1.0 if stop - start < rows.width else 0.0
+        while start < stop:
+            count = min(stop - start, most_runs * lanes)
+            runs = (count + lanes - 1) // lanes
+            gather(panel, runs, table, indices, start)
+            if len(scale):
+                _gather_extra(panel, runs, depth, scale, indices, start)
+            if len(dispersion):
+                _gather_extra(panel, runs, depth + 1, dispersion, indices, start)
+            _evaluate_stored(formula, rows, row, panel, start, count, counted, out)
+            add_derivatives(derivatives, row, panel, 0, runs, slopes, groups, out.curved)
+            start += count
+
+
+@traced
+def _gather_extra(
+    trace: Trace, panel: Any, runs: Index, depth: Index, values: Any, indices: Any, first: Index
+) -> None:
+    for run in trace.range(0, runs):
+        for lane in range(trace.lanes):
+            value = values.load(indices[first + run * trace.lanes + lane], count=1)
+            panel.store(value, run, depth, lane)
+
+
+def add_zeros(
+    formula: Any,
+    rows: Rows,
+    panel: np.ndarray,
+    is_zero: np.ndarray,
+    cursors: np.ndarray,
+    out: Output,
+) -> None:
+    """Add every entry that is not stored, a stretch of columns at a time so it stays in cache."""
+    lanes, groups = panel.shape[2], (out.free + SIDE - 1) // SIDE
+    indptr, indices, derivatives, slopes = rows.indptr, rows.indices, out.derivatives, out.slopes
+    for start in range(0, rows.width, len(is_zero)):
+        count = min(rows.width - start, len(is_zero))
+        first, runs = start // lanes, (count + lanes - 1) // lanes
+        for place in range(len(is_zero)):
+            is_zero[place] = place < count
+        for row in range(len(cursors)):
+            begin = end = np.int64(cursors[row])
+            while end < indptr[row + 1] and indices[end] < start + count:
+                is_zero[np.uint64(indices[end] - start)] = 0
+                end += 1
+            if end - begin < count:
+                _evaluate_zeros(formula, rows, row, panel, first, runs, is_zero, out)
+                add_derivatives(derivatives, row, panel, first, runs, slopes, groups, out.curved)
+            for stored in range(begin, end):
+                is_zero[np.uint64(indices[np.uint64(stored)] - start)] = 1
+            cursors[row] = end
+
+
+def add_polynomial(
+    factors: np.ndarray,
+    shares: np.ndarray,
+    linear: np.ndarray,
+    quadratic: np.ndarray,
+    packed: np.ndarray,
+    places: np.ndarray,
+    out: Output,
+) -> None:
+    """Add share · (linear·l + ½ lᵀ quadratic l) and its derivatives; `packed` is those at l = 0."""
+    totals, derivatives = out.totals, out.derivatives
+    for row in range(len(factors)):
+        share, total = shares[row], 0.0
+        for place in range(len(packed)):
+            derivatives[row, place] += share * packed[place]
+        for a in range(len(linear)):
+            total += linear[a] * factors[row, a]
+        for a in range(len(quadratic)):
+            slope = 0.0
+            for b in range(len(quadratic)):
+                slope += quadratic[a, b] * factors[row, b]
+            total += 0.5 * slope * factors[row, a]
+            if a < out.free:
+                derivatives[row, np.uint64(places[a])] += share * slope
+        totals[row, 0] += share * total

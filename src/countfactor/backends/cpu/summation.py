@@ -1,0 +1,140 @@
+"""One pairing, laid out for the kernels that sum over it."""
+
+import numpy as np
+
+from countfactor.backends.cpu import row_sums, tables
+from countfactor.backends.cpu.compilation import jit_variant
+from countfactor.backends.cpu.lanes import lane_count
+from countfactor.backends.cpu.panels import aligned, layout, padded
+from countfactor.backends.cpu.row_sums import EXTRA_DEPTH, Output, Rows
+from countfactor.backends.cpu.tracing import Arithmetic
+from countfactor.backends.formula import Formula
+from countfactor.backends.interface import Pairing, Sums
+
+# Registers that a panel may span, so that it stays in the first-level cache.
+_PANEL_REGISTERS = 448
+
+
+def widened(table: np.ndarray, width: int) -> np.ndarray:
+    if table.shape[1] == width:
+        return np.require(table, requirements="CW")
+    out = aligned((len(table), width), table.dtype)
+    jit_variant(tables.widen, table.dtype)(np.require(table, requirements="CW"), out)
+    return out
+
+
+class Summation:
+    """Prepares the other side once; `add` may then be called for any rows, from any thread."""
+
+    def __init__(self, formula: Formula, pairing: Pairing, free: int, order: int) -> None:
+        self.formula, self.entries, self.own = formula, pairing.entries, pairing.own
+        self.free, self.order = free if order else 0, order
+        self.arithmetic = Arithmetic(formula)
+        other = pairing.other
+        self.dtype = other.factors.dtype
+        self.lanes, self.depth = lane_count(self.dtype), padded(other.factors.shape[1])
+        self.runs = max(12, _PANEL_REGISTERS // (self.depth + 2 * EXTRA_DEPTH))
+        self.table = widened(other.factors, self.depth)
+        self.extras = [self._vector(extra, 0) for extra in (other.scale, other.dispersion)]
+        self.ones = np.ones(self.runs * self.lanes, self.dtype)
+        self.weighted = self.entries.weights is not None
+        self.reads_stored = formula.depends_on_count or self.weighted or not formula.sparse
+        if formula.sparse:
+            self._prepare_polynomial(other.factors, self._vector(other.scale, len(self.table)))
+        else:
+            self._prepare_dense_panel()
+
+    def cost(self) -> np.ndarray:
+        """Roughly the work before each row and after the last, in visits of an entry."""
+        rows = np.arange(len(self.entries.indptr), dtype=np.float64)
+        if self.formula.sparse:
+            return self.entries.indptr + 2 * self.lanes * rows
+        return self.entries.indptr + (self.entries.width / 2 + 2 * self.lanes) * rows
+
+    def add(self, span: slice, factors: np.ndarray, sums: Sums) -> None:
+        """Add the rows in `span`, whose padded factors are given, to their sums."""
+        rows = self._rows(span, factors)
+        slopes = aligned((self.runs, 2, self.lanes), self.dtype)
+        formula, variant = self.formula, (self.dtype, *self.arithmetic.classes)
+
+        def output(curved: bool) -> Output:
+            curved = curved and self.order == 2
+            return Output(sums.totals, sums.derivatives, slopes, self.free, curved)
+
+        if self.reads_stored:
+            panel = aligned((self.runs, self.depth + EXTRA_DEPTH, self.lanes), self.dtype)
+            panel[:, self.depth :] = 1
+            out = output(formula.curved_by_count or self.weighted or self._any_complete(rows))
+            add_stored = jit_variant(row_sums.add_stored, *variant)
+            add_stored(self.arithmetic, rows, self.table, *self.extras, panel, out)
+        if not formula.sparse:
+            scratch = self.ones.copy(), rows.indptr[:-1].copy()
+            add_zeros = jit_variant(row_sums.add_zeros, *variant)
+            add_zeros(self.arithmetic, rows, self.panel, *scratch, output(formula.curved_at_zero))
+            return
+        shares = rows.scale**formula.scale_power
+        if self.reads_stored:
+            # A row that stores every entry is summed directly, so that nothing has to cancel.
+            shares = shares * (np.diff(rows.indptr) < rows.width)
+        add_polynomial = jit_variant(row_sums.add_polynomial, self.dtype)
+        add_polynomial(factors, shares, *self.polynomial, output(False))
+
+    def _any_complete(self, rows: Rows) -> bool:
+        return bool((np.diff(rows.indptr) == rows.width).any())
+
+    def _rows(self, span: slice, factors: np.ndarray) -> Rows:
+        entries, own = self.entries, self.own.take(span)
+        indptr = entries.indptr[span.start : span.stop + 1]
+        start, stop = int(indptr[0]), int(indptr[-1]) + self.lanes
+
+        def stored(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+            if stop <= len(array):
+                return np.require(array[start:stop], dtype, "W")
+            extended = np.zeros(stop - start, dtype)
+            extended[: len(array) - start] = array[start:]
+            return extended
+
+        return Rows(
+            factors,
+            self._vector(own.scale, len(factors)),
+            self._vector(own.dispersion, len(factors)),
+            indptr - indptr[0],
+            stored(entries.indices, np.dtype(np.int32)),
+            stored(entries.values, self.dtype),
+            self.ones if entries.weights is None else stored(entries.weights, self.dtype),
+            self.weighted,
+            entries.width,
+        )
+
+    def _vector(self, values: np.ndarray | None, length: int) -> np.ndarray:
+        if values is None:
+            return np.ones(length, self.dtype)
+        return np.require(values, self.dtype, "CW")
+
+    def _prepare_polynomial(self, factors: np.ndarray, scale: np.ndarray) -> None:
+        a, b = self.formula.polynomial()
+        shares = scale**self.formula.scale_power
+        linear, quadratic = np.zeros(self.depth), np.zeros((0, 0))
+        if a:
+            jit_variant(tables.add_column_sums, self.dtype)(self.table, shares, linear)
+            linear *= a
+        if b:
+            rooted = factors * np.sqrt(shares, dtype=np.float64)[:, None]
+            quadratic = 2 * b * (rooted.T @ rooted)
+        free = self.free
+        places, width = layout(free, self.order if b else min(self.order, 1))
+        packed = np.zeros(width, self.dtype)
+        packed[places[:free, -1]] = linear[:free]
+        if b and self.order == 2:
+            packed[places[:free, :free]] = quadratic[:free, :free]
+        self.polynomial = linear, quadratic, packed, places[:, -1].copy()
+
+    def _prepare_dense_panel(self) -> None:
+        count = len(self.table)
+        flat = np.zeros((padded(count, self.lanes), self.depth + EXTRA_DEPTH), self.dtype)
+        flat[:count, : self.depth] = self.table
+        for offset, extra in enumerate(self.extras):
+            flat[:count, self.depth + offset] = extra if len(extra) else 1
+        runs = flat.reshape(-1, self.lanes, flat.shape[1]).transpose(0, 2, 1)
+        self.panel = aligned(runs.shape, self.dtype)
+        self.panel[...] = runs

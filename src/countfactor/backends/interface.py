@@ -1,0 +1,79 @@
+"""What a backend must do. Everything is phrased for rows; columns are the rows of a transpose."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from countfactor.backends.formula import Formula, Values
+from countfactor.backends.step_rule import StepRule
+from countfactor.data.entries import Entries
+
+
+@dataclass(frozen=True)
+class Side:
+    """The factors of one axis, a row each, with each row's share of scale and dispersion.
+
+    The dtype of `factors` is the precision of the arithmetic. None stands for all ones.
+    """
+
+    factors: Values
+    scale: Values | None = None
+    dispersion: Values | None = None
+
+    def take(self, rows: slice | Values) -> Self:
+        return type(self)(*(a if a is None else a[rows] for a in vars(self).values()))
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """Entries, with the side of their rows (`own`) and of their columns (`other`)."""
+
+    entries: Entries
+    own: Side
+    other: Side
+
+
+@dataclass(frozen=True)
+class Sums:
+    """For each row, float64 totals, and its gradient and curvature in the backend's own layout."""
+
+    totals: Values
+    derivatives: Values
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(self.totals + other.totals, self.derivatives + other.derivatives)
+
+
+class Backend(ABC):
+    """The block operations. Several pairings share their own factors, and their sums add."""
+
+    @abstractmethod
+    def sums(self, formula: Formula, pairings: Sequence[Pairing], free: int, order: int) -> Sums:
+        """Totals, and derivatives up to `order` (0, 1 or 2) in the first `free` coordinates."""
+
+    @abstractmethod
+    def gradient(self, sums: Sums, free: int) -> Values:
+        """The gradients in sums of order 1, a row each."""
+
+    @abstractmethod
+    def solve(self, sums: Sums, factors: Values, rule: StepRule) -> Values:
+        """The factors after one step, from sums of order 2."""
+
+    @abstractmethod
+    def step(
+        self, formula: Formula, pairings: Sequence[Pairing], rule: StepRule
+    ) -> tuple[Values, Values]:
+        """Each row's loss, and `solve` of `sums`, without holding every row's curvature."""
+
+    @abstractmethod
+    def product(self, entries: Entries, table: Values) -> Values:
+        """entries.csr() @ table, in float64."""
+
+    def to_device(self, array: np.ndarray) -> Any:
+        return array
+
+    def to_host(self, array: Any) -> np.ndarray:
+        return array
