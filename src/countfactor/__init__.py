@@ -5,9 +5,12 @@ from typing import Any
 
 # Names load on first use, so that `countfactor --help` does not wait for Numba or scikit-learn.
 _HOMES = {
+    "ebnm": "priors.normal_means.ebnm",
+    "ebpm": "priors.poisson_means.ebpm",
     "PoissonNMF": "models.poisson_nmf",
+    "read": "data.readers",
 }
-_SUBMODULES = ("simulate",)
+_SUBMODULES = ("priors", "simulate",)
 
 __all__ = [*_HOMES, *_SUBMODULES]
 

@@ -1,0 +1,65 @@
+"""How the readers tell of failures and of what they left out."""
+
+import csv
+import errno
+import logging
+import lzma
+import os
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+log = logging.getLogger("countfactor")
+
+# What the libraries underneath raise when a file is not what its name says.
+_DAMAGE = (
+    EOFError,
+    KeyError,
+    OSError,
+    OverflowError,
+    RuntimeError,
+    TypeError,
+    csv.Error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+class UnreadableFileError(ValueError):
+    """A failure whose message already names its file."""
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Turn any failure to read `path` into a ValueError that names it."""
+    if not path.exists():
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
+    try:
+        yield
+    except UnreadableFileError:
+        raise
+    except (ValueError, MemoryError, *_DAMAGE) as error:
+        raise UnreadableFileError(f"Cannot read {path}: {_cause(error)}") from error
+
+
+def _cause(error: BaseException) -> str:
+    if isinstance(error, UnicodeError):
+        return f"the text is in another encoding ({error}). Save it as UTF-8."
+    if isinstance(error, MemoryError):
+        return f"it does not fit in memory ({error})."
+    if isinstance(error, PermissionError):
+        return "permission is denied."
+    if isinstance(error, BlockingIOError):
+        return "another program has it open for writing."
+    if isinstance(error, ValueError):
+        return str(error)
+    return f"it is truncated, damaged or in another format ({error})."
+
+
+def listed(names: Iterable[object], most: int = 8) -> str:
+    quoted = [repr(str(name)) for name in names]
+    more = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + more

@@ -1,0 +1,57 @@
+"""Reads .npy files, and .npz files of named arrays or of one SciPy sparse matrix."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy import sparse
+
+from countfactor.data.readers.assembly import assemble, checked_csr, named, require_memory
+from countfactor.data.readers.messages import listed, log
+
+_SAMPLE_NAMES = ("obs_names", "row_names", "rownames", "samples", "cells", "barcodes")
+_FEATURE_NAMES = ("var_names", "column_names", "colnames", "features", "genes")
+
+
+def read_numpy(path: Path, *, layer: str | None = None) -> AnnData:
+    with path.open("rb") as file:
+        if not file.read(6).startswith((b"PK", b"\x93NUMPY")):
+            raise ValueError("it is not a NumPy file.")
+        file.seek(0)
+        arrays = np.load(file, allow_pickle=False)
+        if isinstance(arrays, np.ndarray):
+            return assemble(_dense({"X": arrays}, layer), None, None)
+        require_memory((), sum(member.file_size for member in arrays.zip.infolist()))
+        if "format" in arrays and "shape" in arrays and layer is None:
+            require_memory(tuple(arrays["shape"].tolist()), 0)
+            X = checked_csr(sparse.load_npz(path))
+        else:
+            X = _dense(arrays, layer)
+        return assemble(X, _names(arrays, _SAMPLE_NAMES), _names(arrays, _FEATURE_NAMES))
+
+
+def _dense(arrays: Any, layer: str | None) -> np.ndarray:
+    keys = [key for key in arrays if key not in _SAMPLE_NAMES + _FEATURE_NAMES]
+    key = layer or (keys[0] if len(keys) == 1 else "X")
+    if key not in keys:
+        raise ValueError(
+            f"it has no array {key!r}. Choose among {listed(keys)} with --layer (layer= in Python)."
+        )
+    if others := [other for other in keys if other != key]:
+        log.info("Left out the arrays %s.", listed(others))
+    X = np.asarray(arrays[key])
+    if X.ndim != 2 or X.dtype.kind not in "biuf":
+        raise ValueError(f"{key!r} is not a matrix of numbers, but {X.dtype} of shape {X.shape}.")
+    return X
+
+
+def _names(arrays: Any, keys: tuple[str, ...]) -> pd.DataFrame | None:
+    for key in keys:
+        if key in arrays:
+            try:
+                return named(arrays[key].astype(str))
+            except ValueError as error:
+                raise ValueError(f"save the names {key!r} with dtype=str ({error}).") from None
+    return None
