@@ -10,7 +10,10 @@ _HOMES = {
     "PoissonNMF": "models.poisson_nmf",
     "read": "data.readers",
 }
-_SUBMODULES = ("priors", "simulate",)
+_SUBMODULES = (
+    "priors",
+    "simulate",
+)
 
 __all__ = [*_HOMES, *_SUBMODULES]
 

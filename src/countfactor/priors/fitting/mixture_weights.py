@@ -1,0 +1,90 @@
+"""max Σᵢ log Σₖ wₖLₖᵢ over the simplex, by sequential quadratic programming.
+
+Kim, Carbonetto, Stephens and Anitescu (2020) describe the method; as in Wang (2007), only local
+maxima of the gradient may enter the support, which keeps the quadratic programs small.
+"""
+
+from functools import cache
+
+import numpy as np
+from scipy.linalg import cholesky, solve_triangular
+from scipy.optimize import nnls
+from threadpoolctl import ThreadpoolController
+
+_BLOCK = 4096
+_STEPS = 200
+_TOLERANCE = 1e-7
+
+_thread_pools = cache(ThreadpoolController)
+
+
+def best_weights(likelihoods: np.ndarray, start: np.ndarray | None, quick: bool) -> np.ndarray:
+    """`likelihoods` is components × observations, and each column's maximum is 1."""
+    # NumPy and SciPy each bring a BLAS, and on small products their idle threads fight.
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        return _ascend(likelihoods, start, quick)
+
+
+def _ascend(likelihoods: np.ndarray, start: np.ndarray | None, quick: bool) -> np.ndarray:
+    n = likelihoods.shape[1]
+    # At the optimum no marginal is below 1/n, and Newton's method can only double a small one.
+    if start is not None and (marginal := start @ likelihoods).min() > 1e-3 / n:
+        weights = start
+    else:
+        weights, quick = _cold_start(likelihoods), False
+        marginal = weights @ likelihoods
+    for _ in range(1 if quick else _STEPS):
+        gradient = likelihoods @ (1 / marginal)
+        if gradient.max() - n < _TOLERANCE:  # bounds the distance to the maximum
+            break
+        proposal = _quadratic_maximum(likelihoods, weights, marginal, gradient)
+        change = (proposal @ likelihoods) / marginal - 1
+        length, gain = _step_length(change)
+        weights = (1 - length) * weights + length * proposal
+        marginal = marginal * (1 + length * change)
+        if gain < 1e-3 * _TOLERANCE:
+            break
+    return weights / weights.sum()
+
+
+def _cold_start(likelihoods: np.ndarray) -> np.ndarray:
+    """A few EM steps from equal weights."""
+    size, n = likelihoods.shape
+    weights = np.full(size, 1 / size)
+    for _ in range(3):
+        weights = weights * (likelihoods @ (1 / (weights @ likelihoods))) / n
+    return weights
+
+
+def _quadratic_maximum(
+    likelihoods: np.ndarray, weights: np.ndarray, marginal: np.ndarray, gradient: np.ndarray
+) -> np.ndarray:
+    """Maximise the expansion of Σ log(wL) − nΣw over w ≥ 0, whose optimum sums to 1 unasked."""
+    n = marginal.size
+    padded = np.pad(gradient, 1)
+    peaks = (gradient > n) & (gradient >= padded[:-2]) & (gradient >= padded[2:])
+    # A component with a negligible gradient explains no observation, and its curvature underflows.
+    active = np.flatnonzero((weights > 0) & (gradient > 1e-12) | peaks)
+    curvature = np.zeros((active.size, active.size))
+    for first in range(0, n, _BLOCK):
+        scores = likelihoods[active, first : first + _BLOCK] / marginal[first : first + _BLOCK]
+        curvature += scores @ scores.T
+    norms = np.sqrt(curvature.diagonal())
+    # Neighbouring components are nearly collinear; the ridge pulls towards the present weights.
+    factor = cholesky(curvature / np.outer(norms, norms) + 1e-10 * np.eye(active.size))
+    pull = solve_triangular(factor, (gradient[active] - n) / norms, trans="T")
+    scaled, _ = nnls(factor, factor @ (weights[active] * norms) + pull, maxiter=100 * active.size)
+    proposal = np.zeros_like(weights)
+    proposal[active] = scaled / norms
+    return proposal / proposal.sum()
+
+
+def _step_length(change: np.ndarray) -> tuple[float, float]:
+    """A length that gains, and lets no marginal fall below a tenth of its value; and the gain."""
+    length = 0.9 / max(0.9, -float(change.min()))
+    for _ in range(20):
+        gain = float(np.log1p(length * change).sum())
+        if gain > 0:
+            return length, gain
+        length /= 2
+    return 0.0, 0.0

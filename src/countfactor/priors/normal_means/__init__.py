@@ -1,0 +1,1 @@
+"""Priors for normal means, one to a file."""

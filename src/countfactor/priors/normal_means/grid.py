@@ -1,0 +1,51 @@
+"""Normal-means priors that mix components on a grid."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from countfactor.priors.mixture import Mixture, ladder
+from countfactor.priors.normal_means.base import NormalMeansPrior
+from countfactor.priors.posterior import Posterior
+
+
+def widths(x: np.ndarray, s: np.ndarray, ratio: float) -> np.ndarray:
+    """0, then sizes of effects from half the smallest s to beyond the largest x.
+
+    Narrower components would add almost no likelihood, and by standing in for the point mass they
+    would give null effects a confident sign.
+    """
+    smallest = float(s.min())
+    return np.append(0.0, ladder(smallest / 2, max(2 * float(x.max()), smallest), ratio))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class NormalMeansMixture(Mixture[Posterior], NormalMeansPrior):
+    @abstractmethod
+    def _component_moments(self, grid: np.ndarray) -> tuple[Any, Any]:
+        """The mean and variance of each component."""
+
+    @abstractmethod
+    def _component_tails(self, point: float, x: np.ndarray, s: np.ndarray) -> tuple[Any, Any]:
+        """`tails` under one component."""
+
+    def moments(self) -> tuple[float, float]:
+        grid, weights = self._used
+        means, variances = self._component_moments(grid)
+        mean = float((weights * means).sum())
+        return mean, float((weights * (variances + (means - mean) ** 2)).sum())
+
+    def tails(self, x: np.ndarray, s: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        grid = self._used[0]
+        _, shares = self._shares(np.array([self._component(g, x, s).log_marginal for g in grid]))
+        below, above = np.zeros(x.size), np.zeros(x.size)
+        for point, share in zip(grid, shares, strict=True):
+            lower, upper = self._component_tails(point, x, s) if point else (1.0, 1.0)
+            below += share * lower
+            above += share * upper
+        return below, above
+
+    def _require_nonnegative_grid(self) -> None:
+        self._require("grid", self.grid is None or self.grid.min() >= 0, "non-negative")

@@ -1,0 +1,48 @@
+"""Any distribution at all, as point masses (Kiefer and Wolfowitz 1956)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from countfactor.priors import elementwise
+from countfactor.priors.normal_means.base import log_normal
+from countfactor.priors.normal_means.grid import NormalMeansMixture
+from countfactor.priors.posterior import Moments
+from countfactor.priors.registry import register
+
+_MOST_ATOMS = 400
+_ATOMS_PER_S = 6
+
+
+@register
+@dataclass(frozen=True, eq=False, kw_only=True)
+class NPMLE(NormalMeansMixture):
+    """Σₖ weights[k]·δ(mode + grid[k])."""
+
+    name = "npmle"
+
+    def _default_grid(self, x: np.ndarray, s: np.ndarray) -> np.ndarray:
+        """The points of a lattice that are near an observation, so that outliers cost few atoms."""
+        smallest = float(s.min())
+        spacing = max(smallest / _ATOMS_PER_S, 1e-15 * float(np.abs(x).max()))
+        ordered = np.sort(x)
+        while True:
+            nearest = np.rint(ordered / spacing)
+            nearest = nearest[np.diff(nearest, prepend=-np.inf) > 0]
+            if nearest.size <= _MOST_ATOMS:
+                reach = int(smallest / spacing)
+                lattice = np.unique(nearest[:, None] + np.arange(-reach, reach + 1))
+                if lattice.size <= _MOST_ATOMS:
+                    return spacing * lattice
+            spacing *= 1.5
+
+    def _component(self, point: Any, x: np.ndarray, s: np.ndarray) -> Moments:
+        (log_marginal,) = elementwise.values(log_normal, (x - point, s))
+        return Moments(log_marginal, np.broadcast_to(point, x.size), np.broadcast_to(0.0, x.size))
+
+    def _component_moments(self, grid: np.ndarray) -> tuple[Any, Any]:
+        return grid, 0.0
+
+    def _component_tails(self, point: float, x: np.ndarray, s: np.ndarray) -> tuple[Any, Any]:
+        return float(point < 0), float(point > 0)

@@ -1,0 +1,1 @@
+"""Priors for Poisson means, one to a file."""
