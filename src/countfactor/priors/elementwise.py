@@ -57,7 +57,7 @@ def _apply(
         raise ValueError(f"Expected vectors of one length, not {[*map(np.shape, vectors)]}.")
     if n < _LANES:
         vectors = [np.concatenate([vector, np.ones(_LANES - n)]) for vector in vectors]
-    ready = [np.require(vector, np.float64, "CW") for vector in vectors]
+    ready = [np.require(vector, np.float64, ["C", "W"]) for vector in vectors]
     ready += ready[:1] * (len(_Vectors._fields) - len(ready))
     out = np.zeros((n_results, 1)) if summed else np.empty((n_results, max(n, _LANES)))
     kernel(_Vectors(*ready), np.array(scalars, np.float64), n, out)
@@ -85,7 +85,7 @@ def _compile(formula: Formula, n_vectors: int, n_scalars: int, summed: bool) -> 
             wanted = (place >= trace.broadcast(done)) & (place < trace.broadcast(stop))
             for k, term in enumerate(terms):
                 if summed:
-                    totals[k].add(np.where(wanted, term, 0.0))
+                    totals[k].add(wanted.choose(term, 0.0))
                 else:
                     out.store(term, k, at)
         for k, total in enumerate(totals):

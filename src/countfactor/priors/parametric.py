@@ -9,8 +9,8 @@ from typing import ClassVar, Self
 import numpy as np
 
 from countfactor.priors import elementwise
-from countfactor.priors.fitting.newton import Point, ascend
 from countfactor.priors.elementwise import Formula
+from countfactor.priors.fitting.newton import Point, ascend
 from countfactor.priors.fitting.spike_slab import moments_formula, slopes_formula
 from countfactor.priors.posterior import Moments
 from countfactor.priors.prior import P, Prior

@@ -28,7 +28,7 @@ def resolve(prior: object, kind: type[Any]) -> Any:
     if isinstance(prior, str) and prior in allowed:
         return allowed[prior]()
     raise ValueError(
-        f"Unknown prior {prior!r}. Use one of {', '.join(map(repr, allowed))}, "
+        f"Unknown prior {prior!r}. Use one of {', '.join(map(repr, sorted(allowed)))}, "
         f"or an instance of cf.priors.{kind.__name__}."
     )
 

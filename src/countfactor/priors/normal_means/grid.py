@@ -11,14 +11,23 @@ from countfactor.priors.normal_means.base import NormalMeansPrior
 from countfactor.priors.posterior import Posterior
 
 
-def widths(x: np.ndarray, s: np.ndarray, ratio: float) -> np.ndarray:
+def widths(x: np.ndarray, s: np.ndarray) -> np.ndarray:
     """0, then sizes of effects from half the smallest s to beyond the largest x.
 
     Narrower components would add almost no likelihood, and by standing in for the point mass they
     would give null effects a confident sign.
     """
     smallest = float(s.min())
-    return np.append(0.0, ladder(smallest / 2, max(2 * float(x.max()), smallest), ratio))
+    return np.append(0.0, ladder(smallest / 2, max(2 * float(x.max()), smallest), 2**0.25))
+
+
+def edges(x: np.ndarray, s: np.ndarray) -> np.ndarray:
+    """`widths` for uniforms. The data place a sharp edge to within s, so gaps stop growing."""
+    geometric = widths(x, s)
+    top = min(geometric[-1], max(float((x + 3 * s).max()), geometric[2]))
+    step = max(float(s.min()) / 2, top / 80)
+    fine = geometric[np.diff(geometric, prepend=0) <= step * (1 + 1e-9)]
+    return np.append(fine, fine[-1] + step * np.arange(1, np.ceil((top - fine[-1]) / step) + 1))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -28,7 +28,7 @@ class NormalScaleMixture(NormalMeansMixture):
         self._require_nonnegative_grid()
 
     def _default_grid(self, x: np.ndarray, s: np.ndarray) -> np.ndarray:
-        return widths(np.abs(x), s, 2 ** (1 / 4))
+        return widths(np.abs(x), s)
 
     def _component(self, point: Any, x: np.ndarray, s: np.ndarray) -> Moments:
         return Moments(*elementwise.values(_normal, (x, s), (point,)))

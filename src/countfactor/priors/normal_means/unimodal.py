@@ -5,13 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from countfactor.priors.normal_means.grid import NormalMeansMixture, widths
+from countfactor.priors.normal_means.grid import NormalMeansMixture, edges
 from countfactor.priors.normal_means.uniform import under_uniform
 from countfactor.priors.posterior import Moments
 from countfactor.priors.registry import register
-
-# A uniform has a sharp edge, so its grid is finer than a normal's.
-WIDTH_RATIO = 2 ** (1 / 8)
 
 
 @register
@@ -22,7 +19,7 @@ class Unimodal(NormalMeansMixture):
     name = "unimodal"
 
     def _default_grid(self, x: np.ndarray, s: np.ndarray) -> np.ndarray:
-        return np.append(-widths(-x, s, WIDTH_RATIO)[:0:-1], widths(x, s, WIDTH_RATIO))
+        return np.append(-edges(-x, s)[:0:-1], edges(x, s))
 
     def _component(self, point: Any, x: np.ndarray, s: np.ndarray) -> Moments:
         return under_uniform(x, s, min(point, 0.0), max(point, 0.0))

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from countfactor.priors.normal_means.grid import widths
-from countfactor.priors.normal_means.unimodal import WIDTH_RATIO, Unimodal
+from countfactor.priors.normal_means.grid import edges
+from countfactor.priors.normal_means.unimodal import Unimodal
 from countfactor.priors.registry import register
 
 
@@ -22,4 +22,4 @@ class UnimodalNonnegative(Unimodal):
         self._require_nonnegative_grid()
 
     def _default_grid(self, x: np.ndarray, s: np.ndarray) -> np.ndarray:
-        return widths(x, s, WIDTH_RATIO)
+        return edges(x, s)

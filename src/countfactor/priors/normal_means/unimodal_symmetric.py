@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from countfactor.priors.normal_means.grid import NormalMeansMixture, widths
+from countfactor.priors.normal_means.grid import NormalMeansMixture, edges
 from countfactor.priors.normal_means.uniform import under_uniform
-from countfactor.priors.normal_means.unimodal import WIDTH_RATIO
 from countfactor.priors.posterior import Moments
 from countfactor.priors.registry import register
 
@@ -25,7 +24,7 @@ class UnimodalSymmetric(NormalMeansMixture):
         self._require_nonnegative_grid()
 
     def _default_grid(self, x: np.ndarray, s: np.ndarray) -> np.ndarray:
-        return widths(np.abs(x), s, WIDTH_RATIO)
+        return edges(np.abs(x), s)
 
     def _component(self, point: Any, x: np.ndarray, s: np.ndarray) -> Moments:
         return under_uniform(x, s, -point, point)

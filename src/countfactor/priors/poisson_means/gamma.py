@@ -75,7 +75,7 @@ class Gamma(Parametric[PoissonPosterior], PoissonMeansPrior):
 
     def _starts(self, x: np.ndarray, s: np.ndarray) -> list[tuple[float, ...]]:
         """Every zero from the slab, and every zero from the spike."""
-        positive = max(np.count_nonzero(x), 1) / x.size
+        positive = max(int(np.count_nonzero(x)), 1) / x.size
         pooled = _pooled_rate(x, s)
         return [(1.0, pooled, 0.5), (positive, pooled / positive, 2.0)]
 

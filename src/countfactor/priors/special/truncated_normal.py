@@ -9,11 +9,11 @@ from scipy.special import erfcx
 from countfactor.priors.special.logarithms import LOG_SQRT_2PI, exp_or_zero
 from countfactor.priors.special.polynomial import polynomial
 
-_KNEE = 5.0
+_KNEE = 4.0
 
 
 def _interpolate_fraction() -> tuple[float, ...]:
-    """(c + 5)·D(c) as a polynomial in (c − 5)/(c + 5), where φ(c)/Φ(−c) = c + 1/(c + D(c)).
+    """(c + 4)·D(c) as a polynomial in (c − 4)/(c + 4), where φ(c)/Φ(−c) = c + 1/(c + D(c)).
 
     D(c) = 2/(c + 3/(c + …)) is the tail of Laplace's continued fraction. The truncated mean and
     variance follow from it without the cancellation that they suffer when taken from Φ.
@@ -28,7 +28,7 @@ def _interpolate_fraction() -> tuple[float, ...]:
         near = 1 / (np.sqrt(2 / np.pi) / erfcx(close / np.sqrt(2)) - close) - close
         return (c + _KNEE) * np.where(c < 1, near, far)
 
-    return tuple(Chebyshev.interpolate(scaled, 20).convert(kind=Polynomial).coef.tolist())
+    return tuple(map(float, Chebyshev.interpolate(scaled, 24).convert(kind=Polynomial).coef))
 
 
 _FRACTION = _interpolate_fraction()
