@@ -66,9 +66,7 @@ def quick_solves(n: int) -> None:
     for fit, data, name in [*problems, (cf.ebpm, y, "gamma"), (cf.ebpm, y, "point_gamma")]:
         start = fit(1.05 * data, s, name).prior
         took = seconds(partial(start.solve, data, s, quick=True), 50)
-        print(
-            f"{name:20} quick solve of {n:,}: {took * 1e6:5.0f} µs, {took / n * 1e9:.0f} ns each"
-        )
+        print(f"{name:20} quick solve of {n:,}: {took * 1e6:5.0f} µs, {took / n * 1e9:.0f} ns each")
 
 
 if __name__ == "__main__":

@@ -37,7 +37,7 @@ def test_truncated_normal_moments(t):
     assert result.variance == pytest.approx(moment(2) / moment(0) - mean**2, rel=1e-11, abs=0)
 
 
-@pytest.mark.parametrize("n", [0, 1, 3, 8, 9, 2048, 2049, 5003])
+@pytest.mark.parametrize("n", [0, 1, 3, 16, 31, 32, 33, 2048, 2049, 5003])
 def test_compiled_formulas_match_numpy_at_any_length(n):
     z = np.random.default_rng(n).gamma(2, 4, n)
     z.flags.writeable = False

@@ -14,12 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from countfactor.backends.cpu.compilation import jit
-from countfactor.backends.cpu.lanes import lane_count
+from countfactor.backends.cpu.lanes import Lanes, lane_count
 from countfactor.backends.cpu.tracing import Accumulator, Index, Trace, traced
 
 Formula = Callable[..., Any]
 
-_LANES = lane_count(np.float64)
+# The formulas are long chains of dependent steps, so several registers are kept in flight.
+_LANES = 4 * lane_count(np.float64)
 # Summing a stretch at a time keeps rounding below the gains that a line search must see.
 _STRETCH = 2048
 
@@ -77,6 +78,7 @@ def _compile(formula: Formula, n_vectors: int, n_scalars: int, summed: bool) -> 
     def loop(
         trace: Trace, vectors: Any, scalars: Any, start: Index, done: Index, stop: Index, out: Any
     ) -> None:
+        _widen(trace)
         constants = [scalars[k] for k in range(n_scalars)]
         totals = [Accumulator(trace.zero) for _ in range(n_results * summed)]
         for at in trace.range(start, stop, trace.lanes):
@@ -94,6 +96,12 @@ def _compile(formula: Formula, n_vectors: int, n_scalars: int, summed: bool) -> 
     # Numba cannot cache a kernel that closes over the loop, so the loop goes in as a global.
     bound = FunctionType(_kernel.__code__, {**globals(), "_loop": loop})
     return jit(bound, _label(formula), summed, _sources()), n_results
+
+
+def _widen(trace: Trace) -> None:
+    trace.lanes = _LANES
+    trace.zero = Lanes.constant(trace.builder, np.float64, [0.0] * _LANES)
+    trace.lane_numbers = Lanes.constant(trace.builder, np.float64, range(_LANES))
 
 
 _loop: Any = None

@@ -61,6 +61,8 @@ class ScaledSlab(Parametric[Posterior], NormalMeansPrior):
             rank = x.size - 1 - int(weight * x.size / 2)
             typical = np.argpartition(z, rank)[rank]
             starts.append((weight, max(size[typical], 0.3 * s[typical])))
+        if s.max() > 30 * s.min():  # The most precise observations can have a maximum of their own.
+            starts.append((0.7, s.min()))
         return starts
 
     def _ranges(self, x: np.ndarray, s: np.ndarray) -> list[tuple[float, float]]:
