@@ -1,31 +1,13 @@
 """How the readers tell of failures and of what they left out."""
 
-import csv
 import errno
 import logging
-import lzma
 import os
-import zipfile
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 log = logging.getLogger("countfactor")
-
-# What the libraries underneath raise when a file is not what its name says.
-_DAMAGE = (
-    EOFError,
-    KeyError,
-    OSError,
-    OverflowError,
-    RuntimeError,
-    TypeError,
-    csv.Error,
-    lzma.LZMAError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
 
 
 class UnreadableFileError(ValueError):
@@ -41,7 +23,8 @@ def naming(path: Path) -> Iterator[None]:
         yield
     except UnreadableFileError:
         raise
-    except (ValueError, MemoryError, *_DAMAGE) as error:
+    except Exception as error:
+        # HDF5, Zarr, zip and the decompressors each have their own errors for a damaged file.
         raise UnreadableFileError(f"Cannot read {path}: {_cause(error)}") from error
 
 

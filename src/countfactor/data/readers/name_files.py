@@ -90,10 +90,16 @@ def _beside(matrix: Path) -> dict[str, Path]:
 
 def _load(path: Path) -> _NameFile:
     with naming(path), open_text(path) as text:
-        delimiter = "," if plain_name(path).endswith(".csv") else "\t"
-        rows = csv.reader(text, delimiter=delimiter, strict=True)
+        texts = [line for line in text if line.strip()]
+        usual = "," if plain_name(path).endswith(".csv") else "\t"
+        delimiter = next((mark for mark in "\t,;" if all(mark in t for t in texts)), usual)
+        # In a plain list of words, a quote is part of its word.
+        quoted = delimiter != "\t" or any('"' in line for line in texts[:1])
+        rows = csv.reader(texts, delimiter=delimiter) if quoted else (t.split("\t") for t in texts)
         lines = [[cell.strip() for cell in row] for row in rows if "".join(row).strip()]
-        for number, line in enumerate(lines[1:], 2):
+        for number, line in enumerate(lines, 1):
+            if number == 1 and _HEADING.fullmatch(line[0]):
+                continue
             if len(line) != len(lines[-1]):
                 raise ValueError(
                     f"row {number:,} has {len(line)} fields and the last has {len(lines[-1])}."
@@ -104,7 +110,7 @@ def _load(path: Path) -> _NameFile:
 def _frame(lines: list[list[str]], length: int) -> pd.DataFrame:
     """Names from the first column, annotated by the others."""
     heading, body = lines[: len(lines) - length], lines[len(lines) - length :]
-    columns = list(zip(*body, strict=False))
+    columns = list(zip(*body, strict=True))
     if not columns:
         return named([])
     titles = heading[0][::-1] if heading else []

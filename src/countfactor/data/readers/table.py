@@ -48,6 +48,8 @@ def read_table(
         decimal = numbers.decimal
     if layout.titles:
         log.info("Left out the %d title line(s) above the table.", len(layout.titles))
+    if layout.headings is None and header is None:
+        log.info("The table has no header, so its first row was read as data.")
     X = body.matrix()
     _check_missing(X, body.empty_cells, empty)
     obs, var = _annotations(layout, body.texts)

@@ -103,8 +103,9 @@ class Body:
         indptr = np.zeros(shape[0] + 1, np.int32)
         columns, values = np.empty(shape[0] * shape[1], np.int32), np.empty(shape[0] * shape[1])
         others = np.empty(len(text), np.uint8)
-        copied = scan(text, ord(self._delimiter), indptr[1:], columns, values, others)
+        copied, pointed = scan(text, ord(self._delimiter), indptr[1:], columns, values, others)
         columns, values = columns[: indptr[-1]].copy(), values[: indptr[-1]].copy()
+        self._numbers.saw_decimal_point |= pointed
         unread = np.flatnonzero(np.isnan(values))
 
         def place(which: int) -> str:

@@ -13,8 +13,11 @@ _NAME_HEADING = re.compile(
     r"|document|term|word|row|symbol|otu)s?(id|name)?",
     re.IGNORECASE,
 )
+_ID_HEADING = re.compile(r"(entrez|gene|cell|sample)[ _.]?(gene)?[ _.]?id", re.IGNORECASE)
 _FEATURECOUNTS_HEADINGS = ["Geneid", "Chr", "Start", "End", "Strand", "Length"]
 _COLUMNS_SAMPLED = 200
+# So many counts in a row hardly ever rise by chance.
+_ORDERLY_RUN = 8
 
 
 @dataclass(frozen=True)
@@ -36,12 +39,14 @@ def find_layout(rows: list[Row], header: bool | None, row_names: bool | None) ->
     titles, heading, body = _split_at_header(rows, header, row_names)
     headings = None if heading is None else _aligned(heading, body)
     width = median_high(len(row.cells) for row in body) if headings is None else len(headings)
-    text, values = [], []
+    text: list[int] = []
+    values: list[int] = []
     for position in range(width):
         title = headings[position] if headings else ""
         if not title and not any(row.cell(position) for row in body):
             continue
-        (text if _is_text(body, position) else values).append(position)
+        later_ids = bool(text or values) and _ID_HEADING.fullmatch(title)
+        (text if later_ids or _is_text(body, position) else values).append(position)
     if headings and headings[:6] == _FEATURECOUNTS_HEADINGS:
         text, values = sorted({*range(6), *text}), [at for at in values if at >= 6]
     first = min(text[:1] + values[:1], default=0)
@@ -59,9 +64,8 @@ def find_layout(rows: list[Row], header: bool | None, row_names: bool | None) ->
             f"line {body[0].line} looks like a list of entries, {_quoted(body[0])}. "
             "Pivot it to a row for each sample and a column for each feature."
         )
-    for position in values if headings else ():
-        if headings and not headings[position]:
-            raise ValueError(f"column {position + 1} has numbers but no name in the header.")
+    if unnamed := [at for at in values if headings and not headings[at]]:
+        raise ValueError(f"column {unnamed[0] + 1} has numbers but no name in the header.")
     names = text.pop(0) if row_names else None
     return Layout(titles, body[0].line, headings, names, text, values)
 
@@ -72,7 +76,8 @@ def _split_at_header(
     """The title rows, the header if there is one, and the rows of data."""
     late = rows[len(rows) // 2 :]
     width = median_high(row.width for row in late)
-    sampled = range(min(max(row.width for row in late), _COLUMNS_SAMPLED))
+    widest = max(row.width for row in late)
+    sampled = range(0, widest, 1 + widest // _COLUMNS_SAMPLED)
     numeric = [at for at in sampled if any(is_number(row.cell(at)) for row in late)]
     if not numeric:
         raise ValueError(f"it has no rows of numbers; line {rows[-1].line} is {_quoted(rows[-1])}.")
@@ -101,12 +106,13 @@ def _split_at_header(
             start = at if all(_is_word(rows[at].cell(column)) for column in numeric) else start
     titles, first, rest = rows[:start], rows[start], rows[start + 1 :]
     if header is None:
-        header = is_wordy(first) or _numeric_header(first, rest, numeric, row_names)
-    if not header:
-        if wide := [row for row in titles if row.width > 1 and not row.cells[0].startswith("#")]:
+        wide = [row for row in titles if row.width > 1 and not row.cells[0].startswith("#")]
+        if wide and first.cells[0] and not is_wordy(first):
             raise ValueError(
                 f"line {wide[-1].line} has {wide[-1].width} fields, but those below have {width}."
             )
+        header = is_wordy(first) or _numeric_header(first, rest, numeric, row_names)
+    if not header:
         return titles, None, [first, *rest]
     if not rest:
         raise ValueError(f"it has a header on line {first.line}, and no rows below it.")
@@ -125,15 +131,15 @@ def _numeric_header(first: Row, rest: list[Row], numeric: list[int], named: bool
     has_names = bool(named) or _is_text(rest, 0)
     if not first.cells[0] and all(row.cells[0] for row in rest):
         return True
-    if has_names and (is_number(first.cells[0]) and len(first.cells) < len(rest[0].cells)):
+    if has_names and all(row.width == first.width + 1 for row in rest):
         return True
     if _NAME_HEADING.fullmatch(first.cells[0]) and len(set(cells)) == len(cells):
         return True
     ids = [cell for cell in cells if not _is_word(cell)]
     others = [[row.cell(at) for at in numeric] for row in rest]
-    if _is_numbering(ids) and len(ids) > 3:
-        return True
     labelled = has_names or _is_word(first.cells[0])
+    if _is_numbering(ids) and len(ids) >= (4 if labelled else _ORDERLY_RUN):
+        return True
     if _could_be_ids(ids) and (labelled or _stand_out(ids, others)):
         raise ValueError(
             f"line {first.line} could be numeric names or data: {_quoted(first)}. Give the columns "
@@ -182,7 +188,7 @@ def _is_word(cell: str) -> bool:
 
 def _is_text(rows: list[Row], position: int) -> bool:
     """Whether a column is mostly words. Others, like 5% or $5, are errors and not labels."""
-    if rows[0].cell(position).isdecimal() and rows[-1].cell(position).isdecimal() and position:
+    if position and is_number(rows[0].cell(position)) and is_number(rows[-1].cell(position)):
         return False
     cells = [cell for row in rows if (cell := row.cell(position)) not in MISSING]
     words = [cell for cell in cells if _is_word(cell)]
@@ -204,7 +210,7 @@ def _stand_out(cells: list[str], others: list[list[str]]) -> bool:
     ids = [int(cell) for cell in cells]
     if len(ids) < 3:
         return False
-    if _is_numbering(cells) or (len(ids) >= 8 and all(a < b for a, b in pairwise(ids))):
+    if _is_numbering(cells) or (len(ids) >= _ORDERLY_RUN and all(a < b for a, b in pairwise(ids))):
         return True
     counts = [int(cell) for line in others for cell in line if cell.isdecimal()]
     if counts and min(ids) > 10 * max(counts):

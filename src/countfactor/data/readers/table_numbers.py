@@ -40,6 +40,8 @@ class Numbers:
         self._delimiter = delimiter
         self.decimal = decimal
         self._evidence = "decimal= says"
+        # Set by whoever reads cells like 0.0 without passing them here.
+        self.saw_decimal_point = delimiter == ","
         # The first cell like 1,234 or 1.234 that was read with each mark as the decimal mark.
         self._guesses: dict[str, str] = {}
 
@@ -68,8 +70,7 @@ class Numbers:
         """Whether a later cell showed that an earlier one held thousands, not decimals."""
         if self.decimal is not None:
             return _OTHER_MARK[self.decimal] in self._guesses
-        # A point is a decimal point except in a table from where the comma is one.
-        doubt = self._guesses.get(",") or (self._delimiter == ";" and self._guesses.get("."))
+        doubt = self._guesses.get(",") or (not self.saw_decimal_point and self._guesses.get("."))
         if doubt:
             raise ValueError(
                 f"{doubt} could hold decimals or thousands. Save the numbers without thousands "

@@ -16,13 +16,15 @@ def scan(
     columns: np.ndarray,
     values: np.ndarray,
     others: np.ndarray,
-) -> int:
+) -> tuple[int, bool]:
     """Store the column and value of each cell that is not 0, and where each row ends.
 
     A cell that is not a plain whole number gets the value NaN, and its text is copied to a line
-    of `others`. Returns the bytes copied. `text` must end with a newline.
+    of `others`. Returns the bytes copied, and whether a whole number had a decimal point.
+    `text` must be whole rows, and the arrays must have room for every cell of them.
     """
     at = stored = copied = 0
+    pointed = False
     for row in range(len(ends)):
         column = 0
         while True:
@@ -33,7 +35,7 @@ def scan(
             while _ZERO <= text[at] <= _NINE:
                 number = 10 * number + (text[at] - _ZERO)
                 at += 1
-            whole = 0 < at - start <= _EXACT_DIGITS
+            whole, digits_end = 0 < at - start <= _EXACT_DIGITS, at
             if whole and text[at] == _POINT and text[at + 1] == _ZERO:
                 at += 2
                 # 1.000 may be a thousand, but 0.000 is zero everywhere.
@@ -42,6 +44,7 @@ def scan(
             while text[at] != delimiter and text[at] != _NEWLINE:
                 whole = False
                 at += 1
+            pointed |= whole and at > digits_end
             if number or not whole:
                 columns[stored] = column
                 values[stored] = number if whole else np.nan
@@ -57,4 +60,4 @@ def scan(
             if text[at - 1] == _NEWLINE:
                 break
         ends[row] = stored
-    return copied
+    return copied, pointed

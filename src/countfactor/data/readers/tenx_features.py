@@ -18,7 +18,7 @@ def choose_genome(genomes: Sequence[str], genome: str | None) -> str:
     """One of several genomes that were counted into matrices of their own."""
     if genome is None and len(genomes) == 1:
         return genomes[0]
-    if genome not in genomes:
+    if genome is None or genome not in genomes:
         problem = "it holds several genomes" if genome is None else f"it has no genome {genome!r}"
         raise ValueError(
             f"{problem}. Choose among {listed(genomes)} with --genome (genome= in Python)."
@@ -81,7 +81,5 @@ def _of_genome(var: pd.DataFrame, genome: str | None) -> np.ndarray:
         genomes = ids.str.extract(r"^([^_]+)_", expand=False).fillna("")
     present = [name for name in genomes.unique() if name]
     if not present:
-        raise ValueError(
-            f"its features have no genome, so {genome!r} cannot be chosen."
-        )
+        raise ValueError(f"its features have no genome, so {genome!r} cannot be chosen.")
     return (genomes == choose_genome(present, genome)).to_numpy()
