@@ -92,6 +92,18 @@ def test_a_general_optimiser_finds_nothing_better(family):
         assert family.solve(x, s).log_likelihood >= -found.fun - 1e-6
 
 
+@pytest.mark.parametrize("family", [p for p in ALL if hasattr(p, "grid")], ids=lambda p: p.name)
+def test_mixture_weights_meet_the_conditions_for_a_maximum(family):
+    rng = np.random.default_rng(8)
+    for _ in range(12):
+        x, s = draw_any(family, rng)
+        prior = family.solve(x, s).prior
+        total = prior.condition(x, s).log_marginal
+        for point in prior.grid:
+            alone = prior._component(point, x, s).log_marginal
+            assert np.exp(alone - total).mean() < 1 + 1e-4
+
+
 @every_parametric
 def test_derivatives_match_finite_differences(family):
     x, s = draw(family, np.random.default_rng(3))

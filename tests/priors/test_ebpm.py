@@ -80,7 +80,18 @@ def test_counts_in_the_millions(name, shape):
     y = rng.poisson(rate)
     fit = cf.ebpm(y, 1, name)
     truth = stats.nbinom.logpmf(y, shape, shape / (shape + 5e6)).sum()
-    assert truth - 1e-3 < fit.log_likelihood < truth + 20
+    assert fit.log_likelihood > truth
+    prior = fit.prior
+    if name == "gamma_mixture":
+        weights, shapes, means = prior.weights, prior.grid[:, :1], prior.grid[:, 1:]
+    else:
+        weights, shapes, means = (
+            [getattr(prior, "weight", 1)],
+            np.array([[prior.shape]]),
+            prior.mean,
+        )
+    marginals = weights @ stats.nbinom.pmf(y, shapes, shapes / (shapes + means))
+    assert fit.log_likelihood == pytest.approx(np.log(marginals).sum(), abs=1e-4)
     assert (np.abs(fit.mean - rate) < 5 * fit.sd).all()
 
 

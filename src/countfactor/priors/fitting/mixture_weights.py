@@ -63,8 +63,9 @@ def _quadratic_maximum(
     n = marginal.size
     padded = np.pad(gradient, 1)
     peaks = (gradient > n) & (gradient >= padded[:-2]) & (gradient >= padded[2:])
-    # A component with a negligible gradient explains no observation, and its curvature underflows.
-    active = np.flatnonzero((weights > 0) & (gradient > 1e-12) | peaks)
+    # Below n/2 the expansion falls along a component whatever the others do, so its weight is 0.
+    # Leaving those out also keeps the program well scaled.
+    active = np.flatnonzero((weights > 0) & (gradient > n / 2) | peaks)
     curvature = np.zeros((active.size, active.size))
     for first in range(0, n, _BLOCK):
         scores = likelihoods[active, first : first + _BLOCK] / marginal[first : first + _BLOCK]

@@ -13,14 +13,16 @@ from countfactor.priors.registry import register
 
 
 def _ladders(y: np.ndarray, s: np.ndarray) -> dict[float, np.ndarray]:
-    """Means for each shape. Exponentials reach down to rates that no s can tell from 0."""
+    """Means for each shape. Exponentials reach down to rates that no s can tell from 0.
+
+    Shapes stop at 8: a sharper component fits a lone count and leaves its posterior too narrow.
+    """
     highest = float((y / s).max()) or 1 / float(s.max())
     one_count = min(1 / float(s.max()), highest)
     lowest = max(float((y / s).min()), one_count)
     return {
         1.0: ladder(1e-4 * one_count, 2 * highest, 2.0, most=32),
-        8.0: ladder(lowest / 2, highest, 1.4, most=24),
-        64.0: ladder(lowest, highest, 1.2, most=32),
+        8.0: ladder(lowest / 2, highest, 1.3, most=48),
     }
 
 
