@@ -5,12 +5,20 @@ from typing import Any
 
 # Names load on first use, so that `countfactor --help` does not wait for Numba or scikit-learn.
 _HOMES = {
+    "denoise": "spectrum.denoising",
+    "estimate_rank": "spectrum.rank",
     "ebnm": "priors.normal_means.ebnm",
     "ebpm": "priors.poisson_means.ebpm",
     "PoissonNMF": "models.poisson_nmf",
+    "Log1pNMF": "models.log1p_nmf",
+    "NegativeBinomialNMF": "models.negative_binomial_nmf",
+    "GLMPCA": "models.glmpca",
+    "GaussianNMF": "models.gaussian_nmf",
+    "NotCountsWarning": "models.factorization",
     "read": "data.readers",
 }
 _SUBMODULES = (
+    "pl",
     "priors",
     "simulate",
 )

@@ -1,0 +1,131 @@
+"""Counts, whose noise grows with their mean: biwhitening (Landa, Zhang and Kluger, 2022)."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from countfactor.backends.products import Products
+from countfactor.data.block import Block
+from countfactor.data.entries import Entries
+from countfactor.spectrum.decomposition import Decomposition
+from countfactor.spectrum.lines import Lines, LineSums, observed_sums, ratio, sinkhorn, sums_of
+from countfactor.spectrum.standardized import Standardized
+
+# A line with fewer nonzeros is no average of many small terms, and would pass for a factor.
+_LEAST_NONZEROS = 10
+# The dispersion is left alone once it would change the variance by less than this share.
+_VARIANCE_TOLERANCE = 0.03
+_MOST_BETA = 1 - 1e-6
+
+
+@dataclass(frozen=True)
+class CountNoise:
+    """Var x = μ + φⱼμ², of which (1 − βⱼ)x + βⱼx² is an unbiased estimate, for β = φ / (1 + φ).
+
+    Rows and columns are weighted until those estimates average 1 along each. Nothing is centred.
+    """
+
+    products: Products
+    squares: LineSums | None
+    beta: np.ndarray
+    weights: Lines
+
+    @classmethod
+    def of(cls, products: Products, *, quadratic: bool) -> Self:
+        """Poisson noise, which `refined` may overdisperse if `quadratic`."""
+        kept = Lines(*(line.astype(float) for line in _well_filled_lines(products)))
+        squares = _squares(products) if quadratic else None
+        return cls(
+            products, squares, np.zeros(len(kept.columns)), sinkhorn(LineSums(products), kept)
+        )
+
+    @property
+    def dispersion(self) -> float:
+        """The φ of the average β, each column weighted by how much its counts say about it."""
+        if self.squares is None or not self.beta.any():
+            return 0.0
+        beta = np.average(self.beta, weights=np.maximum(self._moments(self.squares)[1], 0))
+        return float(beta / (1 - beta))
+
+    def baseline(self) -> tuple[np.ndarray, np.ndarray]:
+        """The Poisson fit of rank one to the observed entries."""
+        data, observed = LineSums(self.products), observed_sums(self.products)
+        rows, columns = (np.ones(side) for side in self.products.matrix.shape)
+        totals = Lines(data.of_rows(columns), data.of_columns(rows))
+        for _ in range(10):
+            columns = ratio(totals.columns, observed.of_columns(rows))
+            rows = ratio(totals.rows, observed.of_rows(columns))
+        return rows[:, None], columns[:, None]
+
+    def standardize(self, filled: Products) -> Standardized:
+        scale = Lines(*map(np.sqrt, self.weights))
+        return Standardized(filled, scale, Lines(*map(np.zeros_like, scale)), self._shape)
+
+    def refined(self, found: Decomposition) -> Self:
+        """Choose each β so that a column's variances add up to the noise that the signal leaves."""
+        poisson = not self.beta.any() and found.spectrum.variance <= 1 + _VARIANCE_TOLERANCE
+        if self.squares is None or poisson:
+            return self
+        linear, excess = self._moments(self.squares)
+        beta = np.clip(ratio(self._noise_by_column(found) - linear, excess), 0, _MOST_BETA)
+        if np.sum(((beta - self.beta) * excess) ** 2) <= self._shape[1] * _VARIANCE_TOLERANCE**2:
+            return self
+        weights = sinkhorn(sums_of(self.products, _variance, beta=beta), self.weights)
+        return replace(self, beta=beta, weights=weights)
+
+    def _moments(self, squares: LineSums) -> tuple[np.ndarray, np.ndarray]:
+        """The weighted means of x and of x² − x in each column."""
+        rows, columns = self.weights.rows, self.weights.columns / self._shape[0]
+        linear = columns * LineSums(self.products).of_columns(rows)
+        return linear, columns * squares.of_columns(rows) - linear
+
+    def _noise_by_column(self, found: Decomposition) -> np.ndarray:
+        (rows, columns), spectrum = self.weights, found.spectrum
+        squares = self.squares
+        if squares is None or found.matrix.products is not self.products:
+            squares = _squares(found.matrix.products)
+        shares = found.column_vectors(spectrum.rank) ** 2
+        left = columns * squares.of_columns(rows) - shares @ spectrum.squares[: spectrum.rank]
+        # A column that is only noisier than the rest takes a component for itself and leaves
+        # little; dividing by this square predicts it from the other columns.
+        noise = ratio(np.maximum(left, 0), (1 - shares.sum(axis=1)) ** 2)
+        return ratio(noise * spectrum.variance * self._shape[1], noise.sum())
+
+    @property
+    def _shape(self) -> tuple[int, int]:
+        return int(np.count_nonzero(self.weights.rows)), int(np.count_nonzero(self.weights.columns))
+
+
+def _well_filled_lines(products: Products) -> Lines:
+    """The largest submatrix whose lines all have enough nonzeros.
+
+    Less is enough in a matrix so small or so sparse that this would cost half of the nonzeros.
+    """
+    nonzeros = sums_of(products, _nonzero)
+    everything = Lines(*(np.ones(side, bool) for side in products.matrix.shape))
+    total = nonzeros.of_rows(everything.columns).sum()
+    for least in (_LEAST_NONZEROS, _LEAST_NONZEROS // 2, 3, 2, 1):
+        rows, columns = everything
+        while True:
+            columns = columns & (nonzeros.of_columns(rows) >= least)
+            in_row = nonzeros.of_rows(columns) * rows
+            if np.array_equal(rows, rows := in_row >= least):
+                break
+        if 2 * in_row.sum() >= total:
+            break
+    return Lines(rows, columns)
+
+
+def _nonzero(block: Block) -> Entries:
+    return block.by_row.with_values((block.by_row.values != 0).astype(np.float32))
+
+
+def _squares(products: Products) -> LineSums:
+    return sums_of(products, _variance, beta=np.ones(products.matrix.shape[1]))
+
+
+def _variance(block: Block, beta: np.ndarray) -> Entries:
+    entries = block.by_row
+    values, beta = entries.values.astype(np.float64), beta[entries.indices]
+    return entries.with_values(values * (1 - beta + beta * values))

@@ -1,0 +1,37 @@
+"""The ladle estimator (Luo and Li, 2016): signal has large eigenvalues and steady eigenvectors."""
+
+import numpy as np
+
+_RESAMPLES = 100
+
+
+def ladle_limit(side: int) -> int:
+    """The highest rank that the estimator's authors consider."""
+    return int(side / np.log(side)) if side > 10 else max(side - 1, 0)
+
+
+def ladle_width(most: int) -> int:
+    """How many components to resample: eigenvectors need room to turn, beyond those compared."""
+    return 2 * most + 10
+
+
+def ladle_criterion(
+    scores: np.ndarray, variance: float, most: int, rng: np.random.Generator
+) -> np.ndarray:
+    """f(k) / (1 + Σf) + λₖ₊₁ / (σ² + Σλ) for k from 0 to `most`; least at the rank.
+
+    f(k) is the mean of 1 − |det(VₖᵀVₖ*)| over resamples of the rows, Vₖ being the first k
+    eigenvectors of their covariance. `scores` are the rows in the basis of those eigenvectors.
+    """
+    n, width = scores.shape
+    eigenvalues = np.zeros(most + 1)
+    eigenvalues[:width] = scores.var(axis=0, ddof=1)[: most + 1]
+    unsteady = np.zeros(most + 1)
+    for _ in range(_RESAMPLES):
+        copies = np.bincount(rng.integers(n, size=n), minlength=n)
+        drawn = np.flatnonzero(copies)
+        resample = (scores[drawn] - copies @ scores / n) * np.sqrt(copies[drawn, None])
+        vectors = np.linalg.eigh(resample.T @ resample)[1][:, ::-1]
+        unsteady[1:] += [1 - abs(np.linalg.det(vectors[:k, :k])) for k in range(1, most + 1)]
+    unsteady /= _RESAMPLES
+    return unsteady / (1 + unsteady.sum()) + eigenvalues / (variance + eigenvalues.sum())

@@ -1,0 +1,82 @@
+"""Sums along the rows and columns of a matrix, and the scales that make them equal."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from countfactor.backends.products import Products
+from countfactor.data.block import Block
+from countfactor.data.entries import Entries
+from countfactor.data.matrix import Matrix
+
+_SINKHORN_ROUNDS, _SINKHORN_TOLERANCE = 50, 5e-3
+
+
+class Lines(NamedTuple):
+    """A number for each row and one for each column."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+
+
+@dataclass(frozen=True)
+class LineSums:
+    """Weighted sums along a matrix, or with `complement` along one minus that matrix."""
+
+    products: Products
+    complement: bool = False
+
+    def of_rows(self, column_weights: np.ndarray) -> np.ndarray:
+        sums = self.products.times(column_weights.astype(float)[:, None])[:, 0]
+        return column_weights.sum() - sums if self.complement else sums
+
+    def of_columns(self, row_weights: np.ndarray) -> np.ndarray:
+        sums = self.products.transposed_times(row_weights.astype(float)[:, None])[:, 0]
+        return row_weights.sum() - sums if self.complement else sums
+
+
+def sums_of(products: Products, work: Callable[..., Entries], **shared: Any) -> LineSums:
+    """Sums along the matrix whose blocks are `work(block, **shared)`."""
+    return LineSums(Products(products.matrix.derive(work, **shared), products.backend))
+
+
+def observed_sums(products: Products) -> LineSums:
+    """Sums along the matrix that is 1 where X is observed and 0 where it is missing."""
+    return LineSums(sums_of(products, _missing).products, complement=True)
+
+
+def sinkhorn(variance: LineSums, start: Lines) -> Lines:
+    """r and c such that each row and column of rᵢ vᵢⱼ cⱼ averages 1.
+
+    Lines where `start` is 0 take no part, and keep a scale of 0.
+    """
+    (rows, columns), kept = start, Lines(start.rows > 0, start.columns > 0)
+    for _ in range(_SINKHORN_ROUNDS):
+        previous = rows
+        rows = ratio(kept.rows * kept.columns.sum(), variance.of_rows(columns))
+        columns = ratio(kept.columns * kept.rows.sum(), variance.of_columns(rows))
+        if np.allclose(rows, previous, rtol=_SINKHORN_TOLERANCE, atol=0):
+            break
+    return Lines(rows, columns)
+
+
+def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    """top / bottom, and 0 where bottom is not positive."""
+    return top / np.where(bottom > 0, bottom, np.inf)
+
+
+def has_negative_values(matrix: Matrix) -> bool:
+    return bool(matrix.runner.total(_has_negative_values, matrix.blocks))
+
+
+def _has_negative_values(block: Block) -> int:
+    return int(block.by_row.values.min(initial=0) < 0)
+
+
+def _missing(block: Block) -> Entries:
+    entries = block.by_row
+    missing = entries.csr((entries.weights_or_ones() == 0).astype(np.float32)).copy()
+    missing.eliminate_zeros()
+    return Entries.from_csr(missing)
