@@ -1,6 +1,6 @@
 """The one matrix type behind every model: named rows and columns, held as blocks of rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -38,7 +38,10 @@ class Matrix:
 
     def join(self, pieces: PerBlock) -> np.ndarray:
         """Undo `split`."""
-        arrays = self.runner.gather(pieces)
+        return self.assemble(self.runner.gather(pieces))
+
+    def assemble(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
+        """One array from each block's rows of it."""
         joined = np.empty((self.shape[0], *arrays[0].shape[1:]), arrays[0].dtype)
         for rows, array in zip(self.rows, arrays, strict=True):
             joined[rows] = array
@@ -65,6 +68,14 @@ class Matrix:
             sample_names=None if self.sample_names is None else self.sample_names[rows],
         )
 
+    def in_memory(self) -> Self:
+        """The same matrix as one block in this process."""
+        parts = self.runner.gather(self.runner.map(_by_row, self.blocks))
+        entries = Entries.stack(parts).take_rows(np.argsort(np.concatenate(self.rows)))
+        runner = Runner()
+        rows = [np.arange(self.shape[0])]
+        return replace(self, blocks=[runner.keep(entries)], rows=rows, runner=runner)
+
     def grouped(self, groups: np.ndarray) -> Self:
         """The same matrix, cut so that the rows of a block share one non-negative group code."""
         if all(np.ptp(groups[rows]) == 0 for rows in self.rows):
@@ -82,6 +93,10 @@ class Matrix:
                 new_rows.append(rows[picks[-1]])
         blocks = self.runner.derive(_take_rows, sources, self.runner.scatter(picks))
         return replace(self, blocks=blocks, rows=new_rows)
+
+
+def _by_row(block: Block) -> Entries:
+    return block.by_row
 
 
 def _take_rows(block: Block, rows: np.ndarray) -> Entries:

@@ -18,6 +18,8 @@ class Summary:
     missing: int
     fractional: int
     weighted: bool
+    # Whether any weight is neither 0 nor 1.
+    graded: bool
     total: float
     sum_of_squares: float
 
@@ -33,7 +35,9 @@ class Summary:
             squares += float(np.einsum("i,i", wide, wide))
         weights = entries.weights
         missing = 0 if weights is None else int(np.count_nonzero(weights == 0))
-        return cls(len(entries.values), missing, fractional, weights is not None, total, squares)
+        weighted = weights is not None
+        graded = weighted and np.count_nonzero(weights != 1) > missing
+        return cls(len(entries.values), missing, fractional, weighted, graded, total, squares)
 
     def __add__(self, other: Self) -> Self:
         return type(self)(
@@ -41,6 +45,7 @@ class Summary:
             self.missing + other.missing,
             self.fractional + other.fractional,
             self.weighted or other.weighted,
+            self.graded or other.graded,
             self.total + other.total,
             self.sum_of_squares + other.sum_of_squares,
         )

@@ -126,7 +126,7 @@ def add_stored(
     indptr, indices, derivatives, slopes = rows.indptr, rows.indices, out.derivatives, out.slopes
     for row in range(len(indptr) - 1):
         start, stop = np.int64(indptr[row]), np.int64(indptr[row + 1])
-        counted = 1.0 if stop - start < rows.width else 0.0
+        counted = 0.0 if rows.weighted and stop - start == rows.width else 1.0
         while start < stop:
             count = min(stop - start, most_runs * lanes)
             runs = (count + lanes - 1) // lanes

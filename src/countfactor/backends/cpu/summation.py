@@ -64,7 +64,7 @@ class Summation:
         if self.reads_stored:
             panel = aligned((self.runs, self.depth + EXTRA_DEPTH, self.lanes), self.dtype)
             panel[:, self.depth :] = 1
-            out = output(formula.curved_by_count or self.weighted or self._any_complete(rows))
+            out = output(formula.curved_by_count or self.weighted)
             add_stored = jit_variant(row_sums.add_stored, *variant)
             add_stored(self.arithmetic, rows, self.table, *self.extras, panel, out)
         if not formula.sparse:
@@ -73,14 +73,11 @@ class Summation:
             add_zeros(self.arithmetic, rows, self.panel, *scratch, output(formula.curved_at_zero))
             return
         shares = rows.scale**formula.scale_power
-        if self.reads_stored:
-            # A row that stores every entry is summed directly, so that nothing has to cancel.
+        if self.weighted:
+            # A row that stores every weight is summed directly, so that nothing has to cancel.
             shares = shares * (np.diff(rows.indptr) < rows.width)
         add_polynomial = jit_variant(row_sums.add_polynomial, self.dtype)
         add_polynomial(factors, shares, *self.polynomial, output(False))
-
-    def _any_complete(self, rows: Rows) -> bool:
-        return bool((np.diff(rows.indptr) == rows.width).any())
 
     def _rows(self, span: slice, factors: np.ndarray) -> Rows:
         entries, own = self.entries, self.own.take(span)

@@ -1,0 +1,1 @@
+"""Per-entry losses, one likelihood in each file."""

@@ -1,0 +1,1 @@
+"""The estimators, one in each file, and the contract that they share."""

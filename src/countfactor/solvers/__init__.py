@@ -1,0 +1,1 @@
+"""The driver, and the steps that it can drive."""

@@ -1,0 +1,176 @@
+"""Alternating Newton steps on rows and columns, with extrapolation."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Protocol
+
+import numpy as np
+
+from countfactor.backends.formula import Values
+from countfactor.backends.interface import Backend, Pairing, Side
+from countfactor.backends.step_rule import StepRule
+from countfactor.data.runner import PerBlock
+from countfactor.likelihoods.likelihood import Likelihood
+from countfactor.solvers.driver import Ascent, Pace, Schedule, climb
+from countfactor.solvers.parameters import Columns, Parameters, Placed
+from countfactor.solvers.passes import Passes
+
+
+class Nuisance(Protocol):
+    """Parameters other than the factors, improved now and then with the factors held fixed."""
+
+    @property
+    def every(self) -> int:
+        """Iterations from one update to the next."""
+
+    def improved(self, passes: Passes, placed: Placed, length: float) -> Placed: ...
+
+    def loss(self, passes: Passes, placed: Placed) -> float:
+        """The part of the loss, its prior included, that does not depend on the factors."""
+
+
+@dataclass(frozen=True)
+class Iterate:
+    placed: Placed
+    objective: float
+    # The pass that finds the objective also finds the rows' next step, so it is kept.
+    proposed_rows: PerBlock
+    # The rows before extrapolation, whose change is the direction of the next push.
+    plain_rows: PerBlock
+    nuisance_losses: tuple[float, ...]
+    steps: int = 0
+
+
+@dataclass(frozen=True)
+class Newton:
+    passes: Passes
+    likelihood: Likelihood
+    row_rule: StepRule
+    column_rule: StepRule
+    # Turns the summed loss into the objective that users see.
+    objective_of: Callable[[float], float] = operator.neg
+    nuisances: tuple[Nuisance, ...] = ()
+
+    def start(self, parameters: Parameters) -> Iterate:
+        placed = self.passes.place(parameters)
+        losses = tuple(nuisance.loss(self.passes, placed) for nuisance in self.nuisances)
+        return self.evaluated(placed, self.passes.matrix.runner.map(_factors, placed.rows), losses)
+
+    def advance(self, state: Iterate, pace: Pace) -> Iterate:
+        """Step the rows and push them on, then step the columns.
+
+        The columns are not pushed: they follow the rows anyway, so pushing both doubles the
+        momentum, which is unstable beyond ½ and has one iteration in five rejected.
+        """
+        passes, runner, columns = self.passes, self.passes.matrix.runner, state.placed.columns
+        rows, rule = state.placed.rows, self.row_rule
+        plain = runner.map(_shortened, rows, state.proposed_rows, pace=pace)
+        rows = runner.map(_pushed, rows, plain, state.plain_rows, pace=pace, rule=rule)
+        proposed = passes.column_step(self.likelihood, Placed(rows, columns), self.column_rule)
+        if self.likelihood.reach < np.inf:
+            spread = reduce(np.maximum, runner.gather(runner.map(_spread, rows)))
+            proposed = _within_reach(columns.factors, proposed, spread, self.likelihood.reach)
+        columns = replace(columns, factors=_between(columns.factors, proposed, pace.length))
+        return self.finished(state, Placed(rows, columns), plain, pace)
+
+    def finished(self, state: Iterate, placed: Placed, plain: PerBlock, pace: Pace) -> Iterate:
+        """End the iteration that began at `state`, given its new factors."""
+        passes, losses = self.passes, [*state.nuisance_losses]
+        for position, nuisance in enumerate(self.nuisances):
+            if state.steps % nuisance.every == 0:
+                placed = nuisance.improved(passes, placed, pace.length)
+                losses[position] = nuisance.loss(passes, placed)
+        return self.evaluated(placed, plain, tuple(losses), state.steps + 1)
+
+    def evaluated(
+        self, placed: Placed, plain: PerBlock, nuisance_losses: tuple[float, ...], steps: int = 0
+    ) -> Iterate:
+        runner = self.passes.matrix.runner
+        proposals = self.passes.map_rows(
+            row_step, placed, likelihood=self.likelihood, rule=self.row_rule
+        )
+        loss = sum(runner.gather(runner.map(_summed_loss, proposals))) + sum(nuisance_losses)
+        loss += _summed_penalty(placed.columns, self.column_rule)
+        objective = self.objective_of(loss) if np.isfinite(loss) else -np.inf
+        return Iterate(placed, objective, proposals, plain, nuisance_losses, steps)
+
+    def penalty(self, placed: Placed) -> float:
+        runner = self.passes.matrix.runner
+        rows = runner.total(_summed_penalty, placed.rows, rule=self.row_rule)
+        return rows + _summed_penalty(placed.columns, self.column_rule)
+
+    def with_rows_stepped(self, state: Iterate) -> Iterate:
+        """Half an iteration: the rows take their proposed step and the columns stay."""
+        runner, rows, pace = self.passes.matrix.runner, state.placed.rows, Pace()
+        plain = runner.map(_shortened, rows, state.proposed_rows, pace=pace)
+        rows = runner.map(_pushed, rows, plain, plain, pace=pace, rule=self.row_rule)
+        return self.evaluated(replace(state.placed, rows=rows), plain, state.nuisance_losses)
+
+    def run(self, parameters: Parameters, iterations: int, tol: float = 0.0) -> Parameters:
+        """A few iterations that are part of a start, and so of no history."""
+        ascent = climb(self.advance, Ascent(self.start(parameters)), Schedule(iterations, tol))
+        return self.passes.collect(ascent.state.placed)
+
+
+def row_step(
+    backend: Backend, pairing: Pairing, likelihood: Likelihood, rule: StepRule
+) -> tuple[Values, Values]:
+    """Each row's penalised loss where it is now, and where it should go next."""
+    current = pairing.own.factors
+    loss, proposed = backend.step(likelihood, [pairing], rule)
+    if likelihood.reach < np.inf:
+        proposed = _within_reach(current, proposed, _spread(pairing.other), likelihood.reach)
+    return loss + _penalties(current, rule), proposed
+
+
+def _penalties(factors: Values, rule: StepRule) -> Values:
+    if not (rule.l1 or rule.l2):
+        return 0.0
+    penalised = factors[:, : rule.penalised].astype(np.float64)
+    return (penalised * (rule.l1 + 0.5 * rule.l2 * penalised)).sum(axis=1)
+
+
+def _summed_penalty(side: Side | Columns, rule: StepRule) -> float:
+    return float(np.sum(_penalties(side.factors, rule)))
+
+
+def _within_reach(current: Values, proposed: Values, spread: Values, reach: float) -> Values:
+    """Shorten each row's step, so that its largest change in η grows only logarithmically."""
+    step = proposed - current
+    change = np.sqrt(np.square(step * spread, dtype=np.float64).sum(axis=1)) / reach + 1e-12
+    return current + step * (np.log1p(change) / change).astype(step.dtype)[:, None]
+
+
+def _spread(side: Side) -> Values:
+    return np.abs(side.factors).max(axis=0)
+
+
+def _factors(side: Side) -> Values:
+    return side.factors
+
+
+def _summed_loss(proposal: tuple[Values, Values]) -> float:
+    return float(proposal[0].sum())
+
+
+def _between(current: Values, proposed: Values, length: float) -> Values:
+    return proposed if length == 1 else current + length * (proposed - current)
+
+
+def _shortened(side: Side, proposal: tuple[Values, Values], pace: Pace) -> Values:
+    return _between(side.factors, proposal[1], pace.length)
+
+
+def _pushed(side: Side, plain: Values, previous: Values, pace: Pace, rule: StepRule) -> Side:
+    if not pace.momentum:
+        return replace(side, factors=plain)
+    push = plain - previous
+    push *= pace.momentum
+    if rule.floor > -np.inf:
+        # A fall of the share t becomes a division by 1 + t, which cannot cross zero.
+        fall = np.minimum(push, 0)
+        push *= plain / (plain - fall)
+    push += plain
+    return replace(side, factors=np.maximum(push, rule.floor, out=push))

@@ -1,0 +1,171 @@
+"""The block operations applied to a whole matrix, wherever its blocks are."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from countfactor.backends.formula import Formula, Values
+from countfactor.backends.interface import Backend, Pairing, Side, Sums
+from countfactor.backends.step_rule import StepRule
+from countfactor.data.block import Block
+from countfactor.data.matrix import Matrix
+from countfactor.data.runner import PerBlock
+from countfactor.solvers.parameters import Columns, Parameters, Placed, convert
+
+
+@dataclass(frozen=True)
+class Passes:
+    """`batches` is each row's batch code. The rows of a block must share one: see `over`."""
+
+    matrix: Matrix
+    backend: Backend
+    batches: np.ndarray | None = None
+
+    @classmethod
+    def over(cls, matrix: Matrix, backend: Backend, batches: np.ndarray | None = None) -> Self:
+        return cls(matrix if batches is None else matrix.grouped(batches), backend, batches)
+
+    @cached_property
+    def block_batches(self) -> list[int]:
+        codes = self.batches
+        return [0 if codes is None else int(codes[rows[0]]) for rows in self.matrix.rows]
+
+    def place(self, parameters: Parameters) -> Placed:
+        to_device = self.backend.to_device
+        sides = [convert(parameters.rows.take(rows), to_device) for rows in self.matrix.rows]
+        return Placed(self.matrix.runner.scatter(sides), convert(parameters.columns, to_device))
+
+    def collect(self, placed: Placed) -> Parameters:
+        to_host = self.backend.to_host
+        sides = [vars(convert(side, to_host)) for side in self.matrix.runner.gather(placed.rows)]
+        joined = {
+            name: None if first is None else self.matrix.assemble([side[name] for side in sides])
+            for name, first in sides[0].items()
+        }
+        return Parameters(Side(**joined), convert(placed.columns, to_host))
+
+    def in_float64(self, placed: Placed, rank: int | None = None) -> Placed:
+        """The parameters in double precision, perhaps with only the first `rank` factors."""
+        rows = self.matrix.runner.map(_in_float64, placed.rows, rank=rank)
+        return Placed(rows, _in_float64(placed.columns, rank))
+
+    def map_rows(self, work: Any, placed: Placed, *each: PerBlock, **shared: Any) -> PerBlock:
+        """`work(backend, pairing, *each, **shared)` on the rows of every block."""
+        return self.matrix.runner.map(
+            _on_rows,
+            *self._blocks(placed),
+            *each,
+            task=work,
+            backend=self.backend,
+            columns=placed.columns,
+            **shared,
+        )
+
+    def row_sums(self, formula: Formula, placed: Placed, order: int = 0) -> tuple[Values, Values]:
+        """NumPy arrays of each row's totals and, at order 1, its gradient."""
+        parts = self.matrix.runner.gather(
+            self.map_rows(_totals_and_gradient, placed, formula=formula, order=order)
+        )
+        totals, gradient = (self.matrix.assemble(arrays) for arrays in zip(*parts, strict=True))
+        return totals, gradient
+
+    def column_sums(
+        self, formula: Formula, placed: Placed, order: int = 0
+    ) -> tuple[Values, Values]:
+        """NumPy arrays of each column's totals and, at order 1, its gradient."""
+        free = placed.columns.factors.shape[1] * order
+        return _on_host(self.backend, self._column_sums(formula, placed, free, order), free)
+
+    def total(self, formula: Formula, placed: Placed) -> float:
+        parts = self.map_rows(_grand_total, placed, formula=formula)
+        return float(sum(self.matrix.runner.gather(parts)))
+
+    def column_totals_by_batch(self, formula: Formula, placed: Placed) -> np.ndarray:
+        """A batches × p × totals NumPy array."""
+        n_batches = len(placed.columns.multipliers)  # type: ignore[arg-type]
+        totals = np.zeros((n_batches, self.matrix.shape[1], formula.n_totals))
+        for batch in sorted(set(self.block_batches)):
+            sums = self._column_sums(formula, placed, 0, 0, batch)
+            totals[batch] = self.backend.to_host(sums.totals)
+        return totals
+
+    def column_step(self, formula: Formula, placed: Placed, rule: StepRule) -> Values:
+        """The columns' factors after one Newton step."""
+        if self.matrix.runner.resident:
+            return self.backend.step(formula, self._column_pairings(placed), rule)[1]
+        sums = self._column_sums(formula, placed, rule.free, 2)
+        return self.backend.solve(sums, placed.columns.factors, rule)
+
+    def with_matrix(self, matrix: Matrix) -> Self:
+        """The same passes over a matrix derived from this one."""
+        return replace(self, matrix=matrix)
+
+    def _blocks(self, placed: Placed, batch: int | None = None) -> list[PerBlock]:
+        each: list[PerBlock] = [self.matrix.blocks, placed.rows, self.block_batches]
+        if batch is None:
+            return each
+        chosen = [b for b, code in enumerate(self.block_batches) if code == batch]
+        return [[values[b] for b in chosen] for values in each]
+
+    def _column_pairings(self, placed: Placed, batch: int | None = None) -> list[Pairing]:
+        blocks = zip(*self._blocks(placed, batch), strict=True)
+        return [_column_pairing(*block, placed.columns) for block in blocks]
+
+    def _column_sums(
+        self, formula: Formula, placed: Placed, free: int, order: int, batch: int | None = None
+    ) -> Sums:
+        if self.matrix.runner.resident:
+            return self.backend.sums(formula, self._column_pairings(placed, batch), free, order)
+        return self.matrix.runner.total(
+            _block_column_sums,
+            *self._blocks(placed, batch),
+            backend=self.backend,
+            columns=placed.columns,
+            formula=formula,
+            free=free,
+            order=order,
+        )
+
+
+def _in_float64(side: Any, rank: int | None) -> Any:
+    return replace(side, factors=side.factors[:, :rank].astype(np.float64, copy=False))
+
+
+def _on_rows(
+    block: Block,
+    rows: Side,
+    batch: int,
+    *each: Any,
+    task: Any,
+    backend: Backend,
+    columns: Columns,
+    **shared: Any,
+) -> Any:
+    return task(backend, Pairing(block.by_row, rows, columns.side(batch)), *each, **shared)
+
+
+def _column_pairing(block: Block, rows: Side, batch: int, columns: Columns) -> Pairing:
+    return Pairing(block.by_column, columns.side(batch), rows)
+
+
+def _block_column_sums(
+    block: Block, rows: Side, batch: int, *, backend: Backend, columns: Columns, **options: Any
+) -> Sums:
+    return backend.sums(pairings=[_column_pairing(block, rows, batch, columns)], **options)
+
+
+def _on_host(backend: Backend, sums: Sums, free: int) -> tuple[np.ndarray, np.ndarray]:
+    return backend.to_host(sums.totals), backend.to_host(backend.gradient(sums, free))
+
+
+def _totals_and_gradient(
+    backend: Backend, pairing: Pairing, formula: Formula, order: int
+) -> tuple[np.ndarray, np.ndarray]:
+    free = pairing.own.factors.shape[1] * order
+    return _on_host(backend, backend.sums(formula, [pairing], free, order), free)
+
+
+def _grand_total(backend: Backend, pairing: Pairing, formula: Formula) -> float:
+    return float(backend.sums(formula, [pairing], 0, 0).totals[:, 0].sum())
