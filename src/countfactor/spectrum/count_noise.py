@@ -34,7 +34,7 @@ class CountNoise:
     @classmethod
     def of(cls, products: Products, *, quadratic: bool) -> Self:
         """Poisson noise, which `refined` may overdisperse if `quadratic`."""
-        kept = Lines(*(line.astype(float) for line in _well_filled_lines(products)))
+        kept = _well_filled_lines(products)
         squares = _squares(products) if quadratic else None
         return cls(
             products, squares, np.zeros(len(kept.columns)), sinkhorn(LineSums(products), kept)
@@ -60,18 +60,24 @@ class CountNoise:
 
     def standardize(self, filled: Products) -> Standardized:
         scale = Lines(*map(np.sqrt, self.weights))
-        return Standardized(filled, scale, Lines(*map(np.zeros_like, scale)), self._shape)
+        # Only whole counts are known to be at least as noisy as Poisson ones.
+        least_variance = 0.0 if self.products.matrix.summary.fractional else 1.0
+        no_shift = Lines(*map(np.zeros_like, scale))
+        return Standardized(filled, scale, no_shift, self._shape, least_variance)
 
     def refined(self, found: Decomposition) -> Self:
         """Choose each β so that a column's variances add up to the noise that the signal leaves."""
-        poisson = not self.beta.any() and found.spectrum.variance <= 1 + _VARIANCE_TOLERANCE
-        if self.squares is None or poisson:
+        if self.squares is None or not all(self._shape):
             return self
         linear, excess = self._moments(self.squares)
+        over_poisson = found.spectrum.variance * self._shape[1] / linear.sum() - 1
+        if not self.beta.any() and over_poisson <= _VARIANCE_TOLERANCE:
+            return self
         beta = np.clip(ratio(self._noise_by_column(found) - linear, excess), 0, _MOST_BETA)
         if np.sum(((beta - self.beta) * excess) ** 2) <= self._shape[1] * _VARIANCE_TOLERANCE**2:
             return self
-        weights = sinkhorn(sums_of(self.products, _variance, beta=beta), self.weights)
+        kept = Lines(*(weights > 0 for weights in self.weights))
+        weights = sinkhorn(sums_of(self.products, _variance, beta=beta), kept)
         return replace(self, beta=beta, weights=weights)
 
     def _moments(self, squares: LineSums) -> tuple[np.ndarray, np.ndarray]:

@@ -21,11 +21,12 @@ _ROUGH, _FINE = 2e-2, 1e-8
 
 @dataclass(frozen=True, eq=False)
 class Spectrum:
-    """Squared singular values, largest first: the leading ones or all. `total` is the sum of all."""
+    """Squared singular values, largest first, perhaps cut short; `total` is the sum of all."""
 
     squares: np.ndarray
     total: float
     noise_shape: tuple[int, int]
+    least_variance: float = 0.0
 
     @property
     def is_complete(self) -> bool:
@@ -49,7 +50,8 @@ class Spectrum:
         n, p = (side - before for side in self.noise_shape)
         freedom = (n - 1) * (p - 1)
         highest_variance = self._remainders[1:] / special.chdtri(np.maximum(freedom, 1), 0.99)
-        return np.where(freedom > 0, highest_variance * largest_noise_square(n, p), np.inf)
+        variance = np.maximum(highest_variance, self.least_variance)
+        return np.where(freedom > 0, variance * largest_noise_square(n, p), np.inf)
 
     @property
     def threshold(self) -> float:
@@ -123,7 +125,7 @@ def decompose(
 ) -> Decomposition:
     """At least `count` squares where there are that many, and all where that is cheap.
 
-    The first `exact` vectors are accurate to about eight digits; the other squares to about three.
+    The first `exact` vectors are accurate to about eight digits; the other squares to 2% or better.
     """
     (short, long), data = sorted(matrix.shape), matrix.products.matrix
     available = min(matrix.noise_shape)
@@ -145,4 +147,5 @@ def decompose(
 
         squares, vectors = leading_eigenpairs(matrix.gram_times, short, count, settled, rng)
     squares = np.where(squares > _ROUNDING * total, squares, 0)
-    return Decomposition(matrix, Spectrum(squares, total, matrix.noise_shape), vectors)
+    spectrum = Spectrum(squares, total, matrix.noise_shape, matrix.least_variance)
+    return Decomposition(matrix, spectrum, vectors)

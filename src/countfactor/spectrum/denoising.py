@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from countfactor.backends.products import Products
+from countfactor.checks import require_integer
 from countfactor.spectrum.decomposition import Decomposition, decompose
 from countfactor.spectrum.equal_noise import EqualNoise
 from countfactor.spectrum.lines import LineSums
 from countfactor.spectrum.low_rank import LowRank
-from countfactor.spectrum.rank import check_whole, estimate, prepare, whiten
+from countfactor.spectrum.rank import estimate, prepare, whiten
 from countfactor.spectrum.standardized import Standardized
 
 # Keeping the trace keeps every component, which takes as much memory as the dense matrix.
@@ -100,11 +101,11 @@ def _chosen_components(
         if not isinstance(fraction, numbers.Real) or not 0 < fraction <= 1:
             raise ValueError(f"fraction must be above 0 and at most 1, not {fraction!r}.")
         if max_rank is not None:
-            most = min(most, check_whole("max_rank", max_rank, 1))
+            most = min(most, require_integer("max_rank", max_rank, 1))
         # Rounded first, because 0.07 × 100 is a little over 7.
         return np.arange(max(int(np.ceil(round(fraction * most, 9))), 1))
     if rank is not None:
-        if check_whole("rank", rank, 0) > most:
+        if require_integer("rank", rank, 0) > most:
             raise ValueError(f"rank is {rank}, but X has only {most} components.")
         return np.arange(rank)
     kept = np.unique(keep)

@@ -59,7 +59,7 @@ class EqualNoise:
 
 
 def _informative_lines(matrix: Matrix, centre_rows: bool) -> tuple[int, int]:
-    """How many rows and columns can hold noise: centred ones that vary, others that are not empty."""
+    """How many rows and columns can hold noise: centred ones must vary, others not be empty."""
     runner = matrix.runner
     rows = matrix.join(runner.map(_row_ranges, matrix.blocks))
     columns = runner.total(_column_ranges, matrix.blocks)

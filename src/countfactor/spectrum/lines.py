@@ -11,7 +11,7 @@ from countfactor.data.block import Block
 from countfactor.data.entries import Entries
 from countfactor.data.matrix import Matrix
 
-_SINKHORN_ROUNDS, _SINKHORN_TOLERANCE = 50, 5e-3
+_SINKHORN_ROUNDS, _BALANCED, _STALLED = 50, 2e-3, 1e-3
 
 
 class Lines(NamedTuple):
@@ -47,19 +47,22 @@ def observed_sums(products: Products) -> LineSums:
     return LineSums(sums_of(products, _missing).products, complement=True)
 
 
-def sinkhorn(variance: LineSums, start: Lines) -> Lines:
-    """r and c such that each row and column of rᵢ vᵢⱼ cⱼ averages 1.
+def sinkhorn(variance: LineSums, kept: Lines) -> Lines:
+    """r and c such that each row and column of rᵢ vᵢⱼ cⱼ averages 1, over the lines in `kept`.
 
-    Lines where `start` is 0 take no part, and keep a scale of 0.
+    The other lines get 0. Unconnected blocks of different shapes have no such scales: the
+    iteration then stalls, and no line is left averaging more than 1.
     """
-    (rows, columns), kept = start, Lines(start.rows > 0, start.columns > 0)
+    rows = kept.rows.astype(float)
+    imbalance = np.inf
     for _ in range(_SINKHORN_ROUNDS):
-        previous = rows
-        rows = ratio(kept.rows * kept.columns.sum(), variance.of_rows(columns))
         columns = ratio(kept.columns * kept.rows.sum(), variance.of_columns(rows))
-        if np.allclose(rows, previous, rtol=_SINKHORN_TOLERANCE, atol=0):
+        before, rows = rows, ratio(kept.rows * kept.columns.sum(), variance.of_rows(columns))
+        steps = np.log(rows[rows > 0] / before[rows > 0])
+        previous, imbalance = imbalance, np.abs(steps).max(initial=0)
+        if imbalance < _BALANCED or abs(imbalance / previous - 1) < _STALLED:
             break
-    return Lines(rows, columns)
+    return Lines(np.minimum(rows, before), columns)
 
 
 def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:

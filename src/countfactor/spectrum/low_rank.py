@@ -8,7 +8,7 @@ import pandas as pd
 
 from countfactor.spectrum.lines import ratio
 
-# A spread under this share of its mean, or a component under this share of the first, is rounding error.
+# Rounding error: a spread this small beside its mean, or a component beside the first.
 _ROUNDING = 1e-12
 
 

@@ -1,6 +1,5 @@
 """How many directions of a matrix stand out from its noise."""
 
-import numbers
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from countfactor.backends import select_backend
 from countfactor.backends.products import Products
+from countfactor.checks import require_choice, require_integer
 from countfactor.data.containers import as_matrix
 from countfactor.spectrum.barry_hartigan import SPARE_POINTS, ChangePoints
 from countfactor.spectrum.changepoint_rules import double_posterior_rank, flat_spike_rank
@@ -30,8 +30,9 @@ class RankEstimate:
     """A rank with its evidence.
 
     Attributes:
-        rank: For "biwhiten" the mean is one of the directions counted; the other methods count
-            directions about the mean. `includes_mean` says which.
+        rank: The number of directions counted.
+        includes_mean: Whether the features' means count as one of them. They do for "biwhiten",
+            and for the change-point methods on a wide matrix, whose rows are centred instead.
         capped: Whether the rank would be higher but for `max_rank` or its default.
         eigenvalues: Of the scaled or centred matrix: d²/P, P being its shorter side.
         noise: What pure noise of `noise_variance` would give in their place.
@@ -81,7 +82,7 @@ def estimate_rank(
             is 50, but "biwhiten" and "edge" have no limit where the whole spectrum is cheap.
         variance: For "biwhiten": "poisson", or "quadratic" to estimate an overdispersion.
     """
-    check_choice("variance", variance, ("quadratic", "poisson"))
+    require_choice("variance", variance, ("quadratic", "poisson"))
     products, method = prepare(X, method, n_jobs)
     rng = np.random.default_rng(random_state)
     return estimate(products, method, max_rank, rng, quadratic=variance == "quadratic")[0]
@@ -89,7 +90,7 @@ def estimate_rank(
 
 def prepare(X: Any, method: str, n_jobs: int | None) -> tuple[Products, str]:
     """The validated matrix, and the method that "auto" stands for."""
-    check_choice("method", method, METHODS)
+    require_choice("method", method, METHODS)
     matrix = as_matrix(X, signed=method != "biwhiten")
     if matrix.summary.missing == matrix.shape[0] * matrix.shape[1]:
         raise ValueError("Every entry of X is missing.")
@@ -121,7 +122,7 @@ def estimate(
     *,
     quadratic: bool = True,
 ) -> tuple[RankEstimate, Decomposition]:
-    limit = _USUAL_LIMIT if max_rank is None else check_whole("max_rank", max_rank, 1)
+    limit = _USUAL_LIMIT if max_rank is None else require_integer("max_rank", max_rank, 1)
     noise, found = whiten(products, method, limit, rng, quadratic=quadratic)
     spectrum = found.spectrum
     if max_rank is None and method in ("biwhiten", "edge") and spectrum.is_complete:
@@ -133,7 +134,7 @@ def estimate(
         rank = max(result.rank, int(products.matrix.summary.total > 0))
         result = replace(result, rank=rank, includes_mean=True, dispersion=noise.dispersion)
     elif method in _CHANGE_RULES:
-        result = _at_a_change_point(result, rng)
+        result = replace(_at_a_change_point(result, rng), includes_mean=not found.matrix.is_tall)
     elif method == "ladle":
         most = min(limit, ladle_limit(spectrum.unit)) if max_rank is None else limit
         result = _by_the_ladle(result, found, most, rng)
@@ -178,14 +179,3 @@ def _by_the_ladle(
     # With few rows even the eigenvectors of noise are steady.
     rank = min(int(criterion.argmin()), by_edge.rank)
     return replace(by_edge, rank=rank, capped=rank == most < spectrum.rank, criterion=criterion)
-
-
-def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
-
-
-def check_whole(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    return int(value)

@@ -27,6 +27,8 @@ class Standardized:
     scale: Lines
     shift: Lines
     noise_shape: tuple[int, int]
+    # What the variance of the noise is known to reach, however small the spectrum suggests.
+    least_variance: float = 0.0
 
     @property
     def shape(self) -> tuple[int, int]:

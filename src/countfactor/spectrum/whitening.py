@@ -62,7 +62,7 @@ def _with_missing_entries(
             if refinements_left and noise is not (noise := noise.refined(found)):
                 refinements_left -= 1
             elif signal > fitted:
-                fitted = np.count_nonzero(squares[:signal] * _STAGE_RATIO >= squares[fitted])
+                fitted = int(np.sum(squares[:signal] * _STAGE_RATIO >= squares[fitted]))
                 refinements_left = _MOST_REFINEMENTS
             else:
                 break
