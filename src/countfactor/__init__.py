@@ -16,6 +16,7 @@ _HOMES = {
     "GaussianNMF": "models.gaussian_nmf",
     "NotCountsWarning": "models.factorization",
     "read": "data.readers",
+    "load": "storage.estimators",
 }
 _SUBMODULES = (
     "pl",

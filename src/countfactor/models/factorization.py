@@ -1,5 +1,6 @@
 """The contract that every estimator keeps."""
 
+import os
 import time
 import warnings
 from abc import ABC, abstractmethod
@@ -148,6 +149,12 @@ class Factorization(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
     def expected_at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """The fitted means of the entries (rows[t], columns[t])."""
         return self._mean(self._eta_at(rows, columns), rows, columns)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the settings and the fit to one HDF5 file, which `cf.load` reads."""
+        from countfactor.storage.estimators import save
+
+        save(self, path)
 
     @abstractmethod
     def log_probability_at(

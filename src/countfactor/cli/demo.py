@@ -1,0 +1,50 @@
+"""`countfactor demo`."""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+import countfactor as cf
+from countfactor.cli import options
+from countfactor.cli.console import say
+from countfactor.cli.fit import FIT_FILES, write_fit
+from countfactor.cli.results import Results
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+    from countfactor.simulate import Simulation
+
+_CELLS, _GENES, _PROGRAMS = 2000, 2000, 6
+
+
+@click.command(short_help="Recover known programs from simulated cells.")
+@options.output("Also write what fit writes, to this folder.")
+@options.seed
+@options.threads
+def demo(output: Path | None, force: bool, random_state: int, n_jobs: int | None) -> None:
+    """Simulate cells that mix known gene programs, fit them, and say how well that went."""
+    results = None if output is None else Results.claim(output, FIT_FILES, force)
+    truth = cf.simulate.poisson(_CELLS, _GENES, _PROGRAMS, random_state=random_state)
+    adata = _named(truth)
+    say(f"Simulated {_CELLS:,} cells × {_GENES:,} genes from {_PROGRAMS} programs")
+
+    started = time.perf_counter()
+    model = cf.PoissonNMF(_PROGRAMS, random_state=random_state, n_jobs=n_jobs).fit(adata)
+    seconds = time.perf_counter() - started
+    if results is not None:
+        write_fit(results, model, adata, adata.obs["program"], seconds)
+    matches, correlations = truth.recovery(model.embedding_)
+    for program, (factor, correlation) in enumerate(zip(matches, correlations, strict=True)):
+        say(f"program_{program}  factor_{factor}  {correlation:.3f}")
+
+
+def _named(truth: "Simulation") -> "AnnData":
+    import pandas as pd
+    from anndata import AnnData
+
+    programs = pd.Categorical([f"program_{group}" for group in truth.groups])
+    obs = pd.DataFrame({"program": programs}, [f"cell_{row}" for row in range(_CELLS)])
+    return AnnData(truth.X, obs, pd.DataFrame(index=[f"gene_{at}" for at in range(_GENES)]))

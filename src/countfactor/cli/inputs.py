@@ -1,0 +1,79 @@
+"""The one place where a command reads its input."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from countfactor.cli.console import say
+from countfactor.cli.options import together
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+    from pandas import Series
+
+_READER_OPTIONS: dict[str, dict[str, Any]] = {
+    "--layer": {"metavar": "NAME", "help": "The layer of an AnnData to read; also raw or X."},
+    "--transpose": {"is_flag": True, "help": "The file has features in rows."},
+    "--genome": {"metavar": "NAME", "help": "The genome to keep from Cell Ranger output."},
+    "--feature-types": {
+        "metavar": "TYPE",
+        "multiple": True,
+        "help": "A Cell Ranger type to keep, or all; repeatable.  [default: Gene Expression]",
+    },
+    "--header/--no-header": {"default": None, "help": "Whether a table's first row holds names."},
+    "--row-names/--no-row-names": {"default": None, "help": "Whether its first column does."},
+    "--decimal": {"type": click.Choice([".", ","]), "help": "A table's decimal mark."},
+    "--empty": {"type": click.Choice(["missing", "zero"]), "help": "What an empty cell means."},
+    "--encoding": {"metavar": "NAME", "help": "A table's text encoding.  [default: UTF-8]"},
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    """An input file, with the arguments of `cf.read` that the user gave."""
+
+    path: Path
+    options: dict[str, Any]
+
+    def read(self, *, counts: bool = True) -> "AnnData":
+        """With `counts`, refuse a normalised matrix when the same file holds the counts."""
+        from countfactor.data.readers import read, require_counts
+
+        if counts:
+            require_counts(self.path, layer=self.options["layer"])
+        adata = read(self.path, **self.options)
+        say(f"Read {adata.n_obs:,} samples × {adata.n_vars:,} features from {self.path}")
+        return adata
+
+
+def with_source(command: Callable[..., None]) -> Any:
+    """Add INPUT and the reader's options to a command, which gets them as `source`."""
+    names = [flag.split("/")[0][2:].replace("-", "_") for flag in _READER_OPTIONS]
+
+    @functools.wraps(command)
+    def run(path: Path, **arguments: Any) -> None:
+        options = {name: arguments.pop(name) for name in names}
+        types = options["feature_types"]
+        options["feature_types"] = types[0] if len(types) == 1 else list(types) or None
+        command(source=Source(path, options), **arguments)
+
+    return together(
+        click.argument("path", metavar="INPUT", type=click.Path(exists=True, path_type=Path)),
+        *(click.option(flag, **settings) for flag, settings in _READER_OPTIONS.items()),
+    )(run)
+
+
+def labels(adata: "AnnData", column: str | None, option: str) -> "Series | None":
+    """The column of `obs` that an option names."""
+    from countfactor.data.readers.messages import listed
+
+    if column is None:
+        return None
+    if column not in adata.obs:
+        known = f"They have {listed(adata.obs, 20)}." if adata.obs.shape[1] else "They have none."
+        raise ValueError(f"{option}: the samples have no column {column!r}. {known}")
+    return adata.obs[column]

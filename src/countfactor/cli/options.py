@@ -1,0 +1,57 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+Decorator = Callable[[Any], Any]
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def decorate(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def output(help: str, **settings: Any) -> Decorator:
+    folder = click.Path(file_okay=False, path_type=Path)
+    return together(
+        click.option("-o", "--output", type=folder, metavar="DIR", help=help, **settings),
+        click.option("--force", is_flag=True, help="Replace results that are already there."),
+    )
+
+
+class Rank(click.ParamType):
+    name = "N|auto"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> int | str:
+        if value == "auto":
+            return value
+        if not str(value).isdecimal() or int(value) < 1:
+            self.fail(f"{value!r} is neither auto nor a whole number of at least 1.", param, ctx)
+        return int(value)
+
+    def get_metavar(self, param: Any, ctx: Any) -> str:
+        return self.name
+
+
+seed = click.option(
+    "--seed",
+    "random_state",
+    type=click.IntRange(min=0),
+    default=0,
+    metavar="N",
+    help="One seed gives one answer.  [default: 0]",
+)
+threads = click.option(
+    "--threads", "n_jobs", type=click.IntRange(min=1), metavar="N", help="[default: every core]"
+)
+device = click.option("--device", metavar="NAME", help="Where to compute.  [default: cpu]")
+batch = click.option(
+    "--batch", metavar="COLUMN", help="Labels of samples; each batch gets its own baseline."
+)
