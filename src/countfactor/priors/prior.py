@@ -78,6 +78,14 @@ class Prior(ABC, Generic[P]):
         start = self.posterior(x, s)
         return improved if improved.log_likelihood >= start.log_likelihood else start
 
+    def refitted(self, x: np.ndarray, s: np.ndarray | float, *, quick: bool = False) -> Self:
+        """The prior that `solve` finds, without its posterior where that can be spared."""
+        if self.always_ascends and not self.fixed:
+            observed = self._informative(x, s)
+            if observed[0].size:
+                return self.improve(*observed, quick)
+        return self.solve(x, s, quick=quick).prior
+
     @property
     def parameters(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "fixed"}

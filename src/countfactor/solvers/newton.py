@@ -166,11 +166,16 @@ def _shortened(side: Side, proposal: tuple[Values, Values], pace: Pace) -> Value
 def _pushed(side: Side, plain: Values, previous: Values, pace: Pace, rule: StepRule) -> Side:
     if not pace.momentum:
         return replace(side, factors=plain)
+    pushed = extrapolated(plain, previous, pace.momentum, positive=rule.floor > -np.inf)
+    return replace(side, factors=np.maximum(pushed, rule.floor, out=pushed))
+
+
+def extrapolated(plain: Values, previous: Values, momentum: Values, *, positive: bool) -> Values:
     push = plain - previous
-    push *= pace.momentum
-    if rule.floor > -np.inf:
+    push *= momentum
+    if positive:
         # A fall of the share t becomes a division by 1 + t, which cannot cross zero.
         fall = np.minimum(push, 0)
         push *= plain / (plain - fall)
     push += plain
-    return replace(side, factors=np.maximum(push, rule.floor, out=push))
+    return push
