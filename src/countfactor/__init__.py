@@ -14,6 +14,7 @@ _HOMES = {
     "NegativeBinomialNMF": "models.negative_binomial_nmf",
     "GLMPCA": "models.glmpca",
     "GaussianNMF": "models.gaussian_nmf",
+    "EBPMF": "models.ebpmf",
     "NotCountsWarning": "models.factorization",
     "read": "data.readers",
     "load": "storage.estimators",

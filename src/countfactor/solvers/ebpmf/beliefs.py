@@ -1,0 +1,124 @@
+"""The posterior of one side, given the counts allocated to each factor: K Poisson means problems."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from countfactor.priors import PoissonMeansPrior, elementwise
+from countfactor.priors.poisson_means.base import log_poisson
+
+Priors = tuple[PoissonMeansPrior, ...]
+
+_LEAST_BACKGROUND = 1e-10
+# Beside a line's largest factor, a smaller one is left out: its products would be subnormal.
+_LEAST_LOG_SHARE = {4: -35.0, 8: -250.0}
+
+
+@dataclass(frozen=True)
+class Beliefs:
+    """The posterior of bᵢλₖᵢ, where `counts` ~ Poisson(exposure · bᵢλₖᵢ) and λₖᵢ ~ priors[k].
+
+    b is the `background`, or 1. It is already part of the moments.
+    """
+
+    priors: Priors
+    counts: np.ndarray
+    mean: np.ndarray
+    variance: np.ndarray
+    mean_log: np.ndarray
+    # Each line's divergence from the priors.
+    kl: np.ndarray
+    background: np.ndarray | None = None
+
+    @classmethod
+    def given(
+        cls, priors: Priors, counts: np.ndarray, exposure: np.ndarray, background: Any = None
+    ) -> Self:
+        """With the priors frozen, so that no line affects another."""
+        exposure = exposure if background is None else exposure * background
+        moments, kl = np.empty((3, *counts.shape)), np.zeros(counts.shape[1])
+        for k, (prior, y, s) in enumerate(zip(priors, counts, exposure, strict=True)):
+            log_marginal, *moments[:, k] = prior.condition(y, s)
+            kl += elementwise.values(log_poisson, (y, s, moments[0, k], moments[2, k]))[0]
+            kl -= log_marginal
+        mean, variance, mean_log = moments
+        if background is not None:
+            mean *= background
+            variance *= background**2
+            mean_log += np.log(background)
+        return cls(priors, counts, mean, variance, mean_log, kl, background)
+
+    @classmethod
+    def learnt(
+        cls, priors: Priors, counts: np.ndarray, exposure: np.ndarray, background: Any = None
+    ) -> Self:
+        """After improving each prior."""
+        scaled = exposure if background is None else exposure * background
+        problems = zip(priors, counts, scaled, strict=True)
+        improved = tuple(prior.refitted(y, s, quick=True) for prior, y, s in problems)
+        return cls.given(improved, counts, exposure, background)
+
+    @property
+    def null(self) -> np.ndarray:
+        """Where the value may be exactly 0, so that it is allocated no counts."""
+        return self.mean_log == -np.inf
+
+    @cached_property
+    def peak(self) -> np.ndarray:
+        """Each line's largest E log."""
+        return np.nan_to_num(self.mean_log.max(axis=0), neginf=0.0)
+
+    def geometric(self, dtype: Any) -> np.ndarray:
+        """exp(E log − `peak`), lines × factors. Small shapes would underflow without the shift."""
+        if (table := self._geometric.get(dtype)) is None:
+            logs = (self.mean_log - self.peak).astype(dtype)
+            least = _LEAST_LOG_SHARE[logs.itemsize]
+            shares = np.exp(np.maximum(logs, least)) * (logs > least)
+            table = self._geometric[dtype] = np.ascontiguousarray(shares.T)
+        return table
+
+    @cached_property
+    def _geometric(self) -> dict[Any, np.ndarray]:
+        return {}
+
+    def next_background(self, counts: np.ndarray, exposure: np.ndarray, length: Any) -> Any:
+        """A Newton step in log b on the marginal likelihood of new counts."""
+        if self.background is None:
+            return None
+        now = self.given(self.priors, counts, exposure, self.background)
+        fitted = (exposure * now.mean).sum(axis=0)
+        curvature = fitted - (exposure**2 * now.variance).sum(axis=0)
+        # A curvature of `fitted` gives the step of EM, which is safe but slow.
+        curvature = np.maximum(curvature, 1e-6 * fitted) + 1e-100
+        step = np.clip((counts.sum(axis=0) - fitted) / curvature, -1, 1)
+        return np.maximum(self.background * np.exp(length * step), _LEAST_BACKGROUND)
+
+    def take_factors(self, factors: np.ndarray) -> Self:
+        """Reorder the factors."""
+        tables = {name: getattr(self, name)[factors] for name in _TABLES}
+        return replace(self, priors=tuple(self.priors[k] for k in factors), **tables)
+
+    def take_lines(self, lines: np.ndarray) -> Self:
+        return replace(self, **{name: a.take(lines, axis=-1) for name, a in self._arrays.items()})
+
+    def where(self, chosen: np.ndarray, other: Self) -> Self:
+        """These beliefs in the chosen lines, and the other's in the rest. The priors must agree."""
+        arrays = self._arrays.items()
+        return replace(self, **{n: np.where(chosen, a, getattr(other, n)) for n, a in arrays})
+
+    @property
+    def _arrays(self) -> dict[str, Any]:
+        arrays = {name: getattr(self, name) for name in (*_TABLES, "kl", "background")}
+        return {name: array for name, array in arrays.items() if array is not None}
+
+
+_TABLES = ("counts", "mean", "variance", "mean_log")
+
+
+def starting_background(counts: np.ndarray, exposure: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """Each line's total over what the factors' `means` predict; 1 if nothing of it is observed."""
+    predicted = (means[:, None] * exposure).sum(axis=0)
+    ratio = np.divide(counts.sum(axis=0), predicted, np.ones_like(predicted), where=predicted > 0)
+    return np.maximum(ratio, _LEAST_BACKGROUND)

@@ -1,0 +1,93 @@
+"""Jumps that sweeps cannot make: losing a factor, and making entries null."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from countfactor.likelihoods.poisson import Poisson
+from countfactor.solvers.driver import Ascent, Schedule, climb
+from countfactor.solvers.ebpmf.axis import exposed
+from countfactor.solvers.ebpmf.beliefs import Beliefs
+from countfactor.solvers.ebpmf.lines import Lines
+from countfactor.solvers.ebpmf.sweeps import Fit, Sweeps
+from countfactor.solvers.newton import Newton
+from countfactor.solvers.parameters import Parameters
+from countfactor.solvers.scaling import balanced
+from countfactor.solvers.search import merge_candidates, merged
+
+_MERGES, _DROPS, _FINALISTS = 6, 3, 3
+_NEWTON_ITERATIONS, _SWEEPS_AT_ONCE, _MOST_ROUNDS, _PATIENCE = 8, 4, 10, 4
+# Entries with fewer counts than these are tried as the first nulls.
+_NEGLIGIBLE = (0.01, 0.3, 2.0)
+
+
+@dataclass(frozen=True)
+class Moves:
+    """Each move returns a fit with a higher ELBO, or the one that it was given."""
+
+    sweeps: Sweeps
+    newton_at: Callable[[int], Newton]
+
+    def pruned(self, fit: Fit) -> Fit:
+        """Merge two factors or drop one, and let the others make up for it."""
+        if fit.rank == 1:
+            return fit
+        newton = self.newton_at(fit.rank - 1)
+        passes = newton.passes
+        candidates = sorted(
+            self._smaller(fit, newton.row_rule.floor),
+            key=lambda candidate: passes.total(Poisson(), passes.place(candidate)),
+        )
+        for candidate in candidates[:_FINALISTS]:
+            start = self.sweeps.start(balanced(newton.run(candidate, _NEWTON_ITERATIONS)))
+            if (rival := self._chasing(start, fit.objective)).objective >= fit.objective:
+                return rival
+        return fit
+
+    def with_first_nulls(self, fit: Fit) -> Fit:
+        """A spike has no weight until some counts are exactly 0, so many must go at once."""
+        for least in _NEGLIGIBLE:
+            axis = self.sweeps.axis(fit.multipliers)
+            rows = _cut(fit.rows, fit.row_exposure, least)
+            if (rival := self._evaluated(fit, rows, fit.columns)).objective > fit.objective:
+                fit = rival
+            columns = _cut(fit.columns, axis.across.exposure(fit.rows.mean), least)
+            if (rival := self._evaluated(fit, fit.rows, columns)).objective > fit.objective:
+                fit = rival
+        return fit
+
+    def with_more_nulls(self, fit: Fit) -> Fit:
+        axis = self.sweeps.axis(fit.multipliers)
+        lines = Lines.facing(axis, fit.columns)
+        rows = lines.with_nulls(lines.judged(fit.rows)).beliefs
+        lines = Lines.facing(axis.across, rows)
+        rival = self._evaluated(fit, rows, lines.with_nulls(lines.judged(fit.columns)).beliefs)
+        return rival if rival.objective > fit.objective else fit
+
+    def _evaluated(self, fit: Fit, rows: Beliefs, columns: Beliefs) -> Fit:
+        return self.sweeps.evaluated(rows, columns, fit.multipliers)
+
+    def _smaller(self, fit: Fit, floor: float) -> Iterator[Parameters]:
+        rows, columns = (np.maximum(side.mean.T, floor) for side in (fit.rows, fit.columns))
+        tables = [merged(rows, columns, pair) for pair in merge_candidates(rows, columns, _MERGES)]
+        for k in np.argsort(fit.row_counts.sum(axis=1), kind="stable")[:_DROPS]:
+            tables.append((np.delete(rows, k, axis=1), np.delete(columns, k, axis=1)))
+        for pair in tables:
+            yield self.sweeps.axis(fit.multipliers).parameters(*pair).astype(self.sweeps.dtype)
+
+    def _chasing(self, start: Fit, goal: float) -> Fit:
+        """Sweep until the goal is passed, or is too far for the present rate of gain."""
+        ascent = Ascent(start)
+        for done in range(1, _MOST_ROUNDS + 1):
+            before = ascent.state.objective
+            ascent = climb(self.sweeps.advance, ascent, Schedule(done * _SWEEPS_AT_ONCE, 0.0))
+            after = ascent.state.objective
+            if not 0 < goal - after < _PATIENCE * (after - before):
+                break
+        return ascent.state
+
+
+def _cut(side: Beliefs, exposure: np.ndarray, least: float) -> Beliefs:
+    counts = side.counts * (side.counts >= np.minimum(least, 0.1 * side.counts.max(axis=0)))
+    return Beliefs.learnt(side.priors, exposed(counts, exposure), exposure, side.background)

@@ -1,0 +1,36 @@
+"""The order of a fit: sweeps, then fewer factors, then nulls, then convergence."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from countfactor.solvers.driver import Ascent, Schedule, climb
+from countfactor.solvers.ebpmf.moves import Moves
+from countfactor.solvers.ebpmf.sweeps import Fit
+
+# Moves are tried once sweeps gain less than this share of the ELBO.
+_LEVEL_TOL = 2e-5
+
+
+def ascend(moves: Moves, start: Fit, schedule: Schedule, *, prune: bool) -> Ascent[Fit]:
+    """Every accepted move is one iteration. Nulls come late, since a null entry stays null."""
+    level = replace(schedule, tol=max(schedule.tol, _LEVEL_TOL))
+
+    def swept(ascent: Ascent[Fit], until: Schedule) -> Ascent[Fit]:
+        return climb(moves.sweeps.advance, replace(ascent, converged=False), until)
+
+    def moved(ascent: Ascent[Fit], move: Callable[[Fit], Fit]) -> Ascent[Fit]:
+        done = len(ascent.objectives)
+        if done >= schedule.max_iter or (fit := move(ascent.state)) is ascent.state:
+            return ascent
+        restarted = replace(ascent, converged=False, trail=())
+        return climb(lambda *_: fit, restarted, replace(schedule, max_iter=done + 1))
+
+    ascent = swept(Ascent(start), level)
+    while prune and (smaller := moved(ascent, moves.pruned)) is not ascent:
+        while smaller is not ascent:
+            ascent, smaller = smaller, moved(smaller, moves.pruned)
+        ascent = swept(ascent, level)
+    ascent = moved(ascent, moves.with_first_nulls)
+    for _ in range(2):
+        ascent = swept(moved(ascent, moves.with_more_nulls), level)
+    return swept(ascent, schedule)

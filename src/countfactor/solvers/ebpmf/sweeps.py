@@ -1,0 +1,117 @@
+"""Coordinate ascent on ELBO = Σ x log Σₖ Bₖ − Σ E mean − KL − Σ log x!, with extrapolation."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from countfactor.priors import PoissonMeansPrior
+from countfactor.solvers.driver import Pace
+from countfactor.solvers.ebpmf.axis import Axis, exposed
+from countfactor.solvers.ebpmf.beliefs import Beliefs, starting_background
+from countfactor.solvers.margins import Marginals
+from countfactor.solvers.multipliers import Multipliers
+from countfactor.solvers.newton import extrapolated
+from countfactor.solvers.parameters import Parameters
+
+
+@dataclass(frozen=True)
+class Fit:
+    rows: Beliefs
+    columns: Beliefs
+    multipliers: np.ndarray | None
+    objective: float
+    # The pass that finds the ELBO also finds the rows' next counts and exposure.
+    row_counts: np.ndarray
+    row_exposure: np.ndarray
+    # Each side's counts before extrapolation, whose change is the direction of the next push.
+    plain: tuple[np.ndarray, np.ndarray]
+
+    @property
+    def rank(self) -> int:
+        return len(self.rows.priors)
+
+
+@dataclass(frozen=True)
+class Sweeps:
+    marginals: Marginals
+    dtype: type
+    sizes: np.ndarray | None
+    # The families of the rows' priors and of the columns'.
+    families: tuple[PoissonMeansPrior, PoissonMeansPrior]
+    background: bool
+    batches: Multipliers | None
+
+    def axis(self, multipliers: np.ndarray | None) -> Axis:
+        return Axis(self.marginals.passes, self.dtype, self.sizes, multipliers)
+
+    def start(self, parameters: Parameters) -> Fit:
+        """The posteriors given the counts that positive point estimates allocate."""
+        rows, columns = parameters.astype(self.dtype).tables
+        axis = self.axis(parameters.columns.multipliers)
+        counts = axis.across.share(columns, rows)[1]
+        exposure = axis.across.exposure(rows.T.astype(np.float64))
+        by_column = self._first(self.families[1], counts, exposure)
+        counts, exposure = axis.share(rows, columns)[1], axis.exposure(by_column.mean)
+        by_row = self._first(self.families[0], counts, exposure)
+        return self.evaluated(by_row, by_column, axis.multipliers)
+
+    def advance(self, fit: Fit, pace: Pace) -> Fit:
+        """Update the rows and then the columns, each from its allocated counts, pushed on."""
+        axis, multipliers = self.axis(fit.multipliers).across, fit.multipliers
+        rows = _updated(fit.rows, fit.row_counts, fit.plain[0], fit.row_exposure, pace)
+        counts = axis.allocate(fit.columns, rows)[1]
+        columns = _updated(fit.columns, counts, fit.plain[1], axis.exposure(rows.mean), pace)
+        if self.batches is not None:
+            multipliers = improved_multipliers(self.batches, axis.across, rows, columns)
+        return replace(self.evaluated(rows, columns, multipliers), plain=(fit.row_counts, counts))
+
+    def evaluated(self, rows: Beliefs, columns: Beliefs, multipliers: np.ndarray | None) -> Fit:
+        axis, marginals = self.axis(multipliers), self.marginals
+        (totals, counts), exposure = axis.allocate(rows, columns), axis.exposure(columns.mean)
+        elbo = line_values(totals, counts, marginals.row_totals, rows, exposure).sum()
+        elbo += marginals.column_totals @ columns.peak - columns.kl.sum() - marginals.log_factorials
+        if self.batches is not None:
+            elbo -= self.batches.loss(axis.passes, axis.place(rows.mean.T, columns.mean.T))
+        objective = float(elbo) if np.isfinite(elbo) else -np.inf
+        plain = rows.counts, columns.counts
+        return Fit(rows, columns, multipliers, objective, counts, exposure, plain)
+
+    def _first(
+        self, family: PoissonMeansPrior, counts: np.ndarray, exposure: np.ndarray
+    ) -> Beliefs:
+        counts, background = exposed(counts, exposure), None
+        if self.background:
+            pooled = counts.sum(axis=1) / exposure.sum(axis=1)
+            background = starting_background(counts, exposure, pooled)
+        return Beliefs.learnt((family,) * len(counts), counts, exposure, background)
+
+
+def line_values(
+    totals: np.ndarray, counts: np.ndarray, observed: np.ndarray, own: Beliefs, exposure: np.ndarray
+) -> np.ndarray:
+    """Each line's part of the ELBO, given its allocation and its `observed` total."""
+    values = totals + observed * own.peak - (own.mean * exposure).sum(axis=0) - own.kl
+    # A count whose factors are all null is impossible, though the pass gives it a finite cost.
+    lost = observed - counts.sum(axis=0) > 1e-4 * observed
+    return np.where(lost, -np.inf, values)
+
+
+def improved_multipliers(
+    batches: Multipliers, axis: Axis, rows: Beliefs, columns: Beliefs
+) -> np.ndarray:
+    means = (np.ascontiguousarray(side.mean.T) for side in (rows, columns))
+    placed = batches.improved(axis.passes, axis.place(*means), 1.0)
+    return axis.passes.backend.to_host(placed.columns.multipliers)
+
+
+def pushed(counts: np.ndarray, previous: np.ndarray, momentum: float | np.ndarray) -> np.ndarray:
+    """Extrapolated counts, which are zero just where `counts` are."""
+    return extrapolated(counts + 1e-300, previous, momentum, positive=True) * (counts > 0)
+
+
+def _updated(
+    side: Beliefs, counts: np.ndarray, previous: np.ndarray, exposure: np.ndarray, pace: Pace
+) -> Beliefs:
+    counts = exposed(pushed(counts, previous, pace.momentum) if pace.momentum else counts, exposure)
+    background = side.next_background(counts, exposure, pace.length)
+    return Beliefs.learnt(side.priors, counts, exposure, background)
