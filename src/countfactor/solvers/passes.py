@@ -78,6 +78,10 @@ class Passes:
         free = placed.columns.factors.shape[1] * order
         return _on_host(self.backend, self._column_sums(formula, placed, free, order), free)
 
+    def column_derivatives(self, formula: Formula, placed: Placed) -> Sums:
+        """Each column's sums of order 2, in the backend's layout."""
+        return self._column_sums(formula, placed, placed.columns.factors.shape[1], 2)
+
     def total(self, formula: Formula, placed: Placed) -> float:
         parts = self.map_rows(_grand_total, placed, formula=formula)
         return float(sum(self.matrix.runner.gather(parts)))

@@ -46,6 +46,10 @@ class CpuBackend(Backend):
     def gradient(self, sums: Sums, free: int) -> np.ndarray:
         return sums.derivatives.take(layout(free, 1)[0][:free, -1], axis=1)
 
+    def curvature(self, sums: Sums, free: int) -> np.ndarray:
+        """The free × free curvature of each row, from sums of order 2."""
+        return sums.derivatives.take(layout(free, 2)[0][:free, :free], axis=1)
+
     def solve(self, sums: Sums, factors: np.ndarray, rule: StepRule) -> np.ndarray:
         solved = np.empty(factors.shape, factors.dtype)
 
