@@ -12,7 +12,12 @@ def select_backend(device: str = "cpu", n_jobs: int | None = None) -> Backend:
         from countfactor.backends.cpu.backend import CpuBackend
 
         return CpuBackend(thread_count(n_jobs))
-    raise ValueError(f"device must be 'cpu', not {device!r}.")
+    if device == "cuda":
+        from countfactor.backends.array.cuda import CudaBackend, require_card
+
+        require_card()
+        return CudaBackend()
+    raise ValueError(f"device must be 'cpu' or 'cuda', not {device!r}.")
 
 
 def thread_count(n_jobs: int | None) -> int:

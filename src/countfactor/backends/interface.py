@@ -46,6 +46,9 @@ class Sums:
     def __add__(self, other: Self) -> Self:
         return type(self)(self.totals + other.totals, self.derivatives + other.derivatives)
 
+    def take(self, rows: slice) -> Self:
+        return type(self)(self.totals[rows], self.derivatives[rows])
+
 
 class Backend(ABC):
     """The block operations. Several pairings share their own factors, and their sums add."""
@@ -64,9 +67,12 @@ class Backend(ABC):
 
     @abstractmethod
     def step(
-        self, formula: Formula, pairings: Sequence[Pairing], rule: StepRule
+        self, formula: Formula, pairings: Sequence[Pairing], rule: StepRule, *, scored: bool = True
     ) -> tuple[Values, Values]:
-        """Each row's loss, and `solve` of `sums`, without holding every row's curvature."""
+        """Each row's loss, and `solve` of `sums`, without holding every row's curvature.
+
+        Unless `scored`, the loss may be left wrong to save time.
+        """
 
     @abstractmethod
     def product(self, entries: Entries, table: Values) -> Values:

@@ -22,3 +22,10 @@ class MemoryBlock:
     @cached_property
     def by_column(self) -> Entries:
         return self.by_row.transposed()
+
+    def __sizeof__(self) -> int:
+        # Dask sends a task to the worker that holds the most of its input.
+        return 16 * len(self.by_row.values) + 4 * sum(self.by_row.shape)
+
+    def __reduce__(self) -> tuple:
+        return MemoryBlock, (self.by_row,)

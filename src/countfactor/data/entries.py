@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Entries:
     """CSR arrays with sorted, unique indices and an optional weight for each stored entry.
 

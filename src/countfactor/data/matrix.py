@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from countfactor.data.block import Block
+from countfactor.data.block import Block, MemoryBlock
 from countfactor.data.entries import Entries
 from countfactor.data.runner import PerBlock, Runner
 from countfactor.data.summary import Summary
@@ -72,9 +72,8 @@ class Matrix:
         """The same matrix as one block in this process."""
         parts = self.runner.gather(self.runner.map(_by_row, self.blocks))
         entries = Entries.stack(parts).take_rows(np.argsort(np.concatenate(self.rows)))
-        runner = Runner()
         rows = [np.arange(self.shape[0])]
-        return replace(self, blocks=[runner.keep(entries)], rows=rows, runner=runner)
+        return replace(self, blocks=[MemoryBlock(entries)], rows=rows, runner=Runner())
 
     def grouped(self, groups: np.ndarray) -> Self:
         """The same matrix, cut so that the rows of a block share one non-negative group code."""

@@ -17,32 +17,40 @@ BLOCK_ROWS = 1 << 16
 
 
 def pieces(
-    X: Any, weights: Any, places: Places, *, signed: bool, first_row: int = 0
+    X: Any,
+    weights: Any,
+    places: Places,
+    *,
+    signed: bool,
+    first_row: int = 0,
+    most: int = PIECE_ENTRIES,
 ) -> Iterator[Entries]:
     """Yield the rows of a NumPy or SciPy array in order. The arrays are left as they were."""
-    X, weights = _row_major(X), _row_major(weights)
-    for rows in _row_runs(X, dense=weights is not None or not sparse.issparse(X)):
+    X, weights = row_major(X), row_major(weights)
+    for rows in _row_runs(
+        X, min(most, PIECE_ENTRIES), dense=weights is not None or not sparse.issparse(X)
+    ):
         start = first_row + rows.start
         if weights is not None:
             run_weights = _dense(weights[rows])
             check_weights(run_weights, start, places)
             piece = _from_dense(_dense(X[rows]), run_weights)
         elif sparse.issparse(X):
-            piece = Entries.from_csr(_canonical(X[rows]))
+            piece = Entries.from_csr(canonical(X[rows]))
         else:
             piece = _from_dense(X[rows], None)
         check_values(piece, start, places, signed=signed)
         yield piece
 
 
-def blocks(runs: Iterable[Entries], most_entries: int | None = None) -> Iterator[Entries]:
+def blocks(runs: Iterable[Entries], most_entries: int) -> Iterator[Entries]:
     """Join consecutive runs of rows until they are worth a task of their own."""
     waiting: list[Entries] = []
     entries = rows = 0
     for run in runs:
         waiting.append(run)
         entries, rows = entries + len(run.values), rows + run.shape[0]
-        if entries >= (most_entries or BLOCK_ENTRIES) or rows >= BLOCK_ROWS:
+        if entries >= most_entries or rows >= BLOCK_ROWS:
             block, waiting, entries, rows = Entries.stack(waiting), [], 0, 0
             yield block
     if waiting:
@@ -57,13 +65,13 @@ def runs_of_equal_cost(cumulative_cost: np.ndarray, cost: float) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(edges)]
 
 
-def _row_runs(X: Any, *, dense: bool) -> list[slice]:
+def _row_runs(X: Any, entries: int, *, dense: bool) -> list[slice]:
     n, p = X.shape
     cost = np.arange(n + 1) * p if dense else X.indptr + np.arange(n + 1)
-    return runs_of_equal_cost(cost, PIECE_ENTRIES)
+    return runs_of_equal_cost(cost, entries)
 
 
-def _row_major(X: Any) -> Any:
+def row_major(X: Any) -> Any:
     if not sparse.issparse(X):
         return X
     if X.format == "coo":
@@ -76,7 +84,7 @@ def _floating(values: np.ndarray) -> np.ndarray:
     return values if values.dtype == np.float32 else values.astype(np.float64, copy=False)
 
 
-def _canonical(rows: Any) -> sparse.csr_array:
+def canonical(rows: Any) -> sparse.csr_array:
     csr = sparse.csr_array((_floating(rows.data), rows.indices, rows.indptr), shape=rows.shape)
     if not (csr.has_canonical_format and csr.data.all()):
         csr = csr.copy()
@@ -86,7 +94,7 @@ def _canonical(rows: Any) -> sparse.csr_array:
 
 
 def _dense(rows: Any) -> np.ndarray:
-    return _canonical(rows).toarray() if sparse.issparse(rows) else _floating(rows)
+    return canonical(rows).toarray() if sparse.issparse(rows) else _floating(np.asarray(rows))
 
 
 def _from_dense(values: np.ndarray, weights: np.ndarray | None) -> Entries:

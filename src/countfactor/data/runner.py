@@ -21,13 +21,14 @@ class Runner:
     # Whether every block can be read at once, here, without waiting for a disk.
     resident = True
 
-    def keep(self, entries: Entries) -> Block:
-        """Make a block that lives where this runner's blocks do."""
-        return MemoryBlock(entries)
+    def keeper(self) -> Callable[[Entries], Block]:
+        """A function that makes the blocks of one new matrix, where this runner keeps them."""
+        return MemoryBlock
 
     def derive(self, work: Callable[..., Entries], *each: PerBlock, **shared: Any) -> PerBlock:
-        """Like `map`, keeping each result as a new block."""
-        return self.map(lambda *args: self.keep(work(*args, **shared)), *each)
+        """Like `map`, keeping each result as a block."""
+        keep = self.keeper()
+        return self.map(lambda *args: keep(work(*args, **shared)), *each)
 
     def map(self, work: Callable[..., Any], *each: PerBlock, **shared: Any) -> PerBlock:
         return [work(*args, **shared) for args in zip(*each, strict=True)]

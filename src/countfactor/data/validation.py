@@ -1,9 +1,12 @@
 """Checks of the values in a matrix, with errors that name the place."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
+from sklearn.utils import check_array
 
 from countfactor.data.entries import Entries
 
@@ -26,6 +29,17 @@ class Places:
 
 def _named(axis: str, position: int, names: pd.Index | None) -> str:
     return f"{axis} {position}" + ("" if names is None else f" ({str(names[position])!r})")
+
+
+def numeric(values: Any) -> Any:
+    """A two-dimensional NumPy or SciPy array of numbers, with at least one row and column."""
+    if sparse.issparse(values) and values.format in ("csr", "csc"):
+        # An index out of range would make the kernels read outside their arrays.
+        limit = values.shape[-1 if values.format == "csr" else 0]
+        indices = values.indices[: values.indptr[-1]]
+        if len(indices) and not 0 <= indices.min() <= indices.max() < limit:
+            raise ValueError(f"The sparse matrix has an index outside its shape, {values.shape}.")
+    return check_array(values, accept_sparse=True, ensure_all_finite=False, input_name="X")
 
 
 def check_values(entries: Entries, first_row: int, places: Places, *, signed: bool) -> None:

@@ -40,7 +40,8 @@ class Factorization(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
     Parameters
     ----------
     n_components : int or "auto"
-        The number of factors.
+        The number of factors. "auto" chooses it on held-out entries, and keeps the evidence in
+        `comparison_`.
     max_iter : int
         The most iterations. Reaching it gives a `ConvergenceWarning`.
     tol : float
@@ -51,7 +52,11 @@ class Factorization(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
         One seed gives one answer, whatever the number of threads.
     n_jobs : int or None
         Threads; by default, every core that the process may use.
-    device : "cpu"
+    device : "cpu" or "cuda"
+    memory_limit : int, str or None
+        Bytes, or text such as "4GB", that the data may take; the rest stays in a scratch file.
+    checkpoint : path or None
+        Where the fit saves its progress, and resumes from if the file is there.
     verbose : bool or None
         Whether to show a progress bar; by default, on a terminal or in a notebook.
 
@@ -77,6 +82,8 @@ class Factorization(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
     n_jobs: int | None = None
     device: str = "cpu"
     verbose: bool | None = None
+    memory_limit: int | str | None = None
+    checkpoint: str | os.PathLike[str] | None = None
 
     # Whether X should hold counts, and whether it may be negative.
     takes_counts: ClassVar[bool] = True
@@ -105,6 +112,8 @@ class Factorization(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
         init : (embedding, components)
             A start, whose order of factors is kept.
         """
+        if self._open_settings():
+            return self._tune(X, init, weights=weights, size_factors=size_factors, batch=batch)
         started = self._begin()
         return self._fit(self._observe(X, weights, size_factors, batch), init, started)
 
@@ -195,13 +204,31 @@ class Factorization(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
     def _derives_size_factors(self) -> bool:
         return False
 
+    def _open_settings(self) -> list[str]:
+        """The settings that are left to be chosen on held-out data."""
+        settings = {name: getattr(self, name, None) for name in ("n_components", "pseudocount")}
+        return [name for name, v in settings.items() if isinstance(v, str) and v == "auto"]
+
+    def _tune(self, X: Any, init: Any, **arguments: Any) -> Self:
+        """Take over the fit of a copy with the open settings filled in; ours stay as given."""
+        from countfactor.selection.automatic import tuned
+
+        if init is not None:
+            raise ValueError(f"init cannot be used with {self._open_settings()[0]}='auto'.")
+        fitted = vars(tuned(self, X, **arguments))
+        settings = {name: value for name, value in vars(self).items() if not name.endswith("_")}
+        self.__dict__ = settings | {name: fitted[name] for name in fitted if name.endswith("_")}
+        return self
+
     def _begin(self) -> float:
         started = time.perf_counter()
         self._check_settings()
         return started
 
     def _matrix(self, X: Any, weights: Any) -> Matrix:
-        return as_matrix(X, weights=weights, signed=self.takes_signed)
+        return as_matrix(
+            X, weights=weights, signed=self.takes_signed, memory_limit=self.memory_limit
+        )
 
     def _observe(self, X: Any, weights: Any, size_factors: Any, batch: Any) -> Observations:
         backend, matrix = select_backend(self.device, self.n_jobs), self._matrix(X, weights)

@@ -98,7 +98,7 @@ class Passes:
     def column_step(self, formula: Formula, placed: Placed, rule: StepRule) -> Values:
         """The columns' factors after one Newton step."""
         if self.matrix.runner.resident:
-            return self.backend.step(formula, self._column_pairings(placed), rule)[1]
+            return self.backend.step(formula, self._column_pairings(placed), rule, scored=False)[1]
         sums = self._column_sums(formula, placed, rule.free, 2)
         return self.backend.solve(sums, placed.columns.factors, rule)
 

@@ -32,13 +32,17 @@ class CpuBackend(Backend):
 
     threads: int = 1
 
+    def __reduce__(self) -> tuple:
+        # A copy sent to a cluster runs in a task, whose worker fills its cores with other tasks.
+        return CpuBackend, (1,)
+
     def sums(self, formula: Formula, pairings: Sequence[Pairing], free: int, order: int) -> Sums:
         factors = pairings[0].own.factors
         sums = _zero_sums(formula, factors, layout(free, order)[1])
 
         def work(span: slice, parts: list[Summation], rows: np.ndarray) -> None:
             for part in parts:
-                part.add(span, rows, Sums(sums.totals[span], sums.derivatives[span]))
+                part.add(span, rows, sums.take(span))
 
         self._over_rows(work, formula, pairings, free, order)
         return sums
@@ -62,7 +66,7 @@ class CpuBackend(Backend):
         return solved
 
     def step(
-        self, formula: Formula, pairings: Sequence[Pairing], rule: StepRule
+        self, formula: Formula, pairings: Sequence[Pairing], rule: StepRule, *, scored: bool = True
     ) -> tuple[np.ndarray, np.ndarray]:
         factors = pairings[0].own.factors
         loss, solved = np.empty(len(factors)), np.empty(factors.shape, factors.dtype)
@@ -70,7 +74,7 @@ class CpuBackend(Backend):
         def work(span: slice, parts: list[Summation], rows: np.ndarray) -> None:
             sums = _zero_sums(formula, rows, layout(rule.free, 2)[1])
             for part in parts:
-                part.add(span, rows, sums)
+                part.add(span, rows, sums, scored)
             loss[span] = sums.totals[:, 0]
             _solve(sums.derivatives, rows, rule, solved[span])
 

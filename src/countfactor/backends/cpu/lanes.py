@@ -34,7 +34,7 @@ def shuffle(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, order: Sequence[int
 
 def _arithmetic(instruction: str, *, swapped: bool = False) -> Callable[..., Any]:
     def apply(self: "Lanes", other: Any) -> "Lanes":
-        a, b = self.value, self.like(other).value
+        a, b = self._with(other)
         emit = getattr(self.builder, instruction)
         return self.wrap(emit(b, a, flags=_FLAGS) if swapped else emit(a, b, flags=_FLAGS))
 
@@ -43,8 +43,8 @@ def _arithmetic(instruction: str, *, swapped: bool = False) -> Callable[..., Any
 
 def _comparison(operator: str) -> Callable[..., Any]:
     def apply(self: "Lanes", other: Any) -> "Mask":
-        bits = self.builder.fcmp_ordered(operator, self.value, self.like(other).value)
-        return Mask(self, bits)
+        bits = self.builder.fcmp_ordered(operator, *self._with(other))
+        return Mask(self._repeated(bits.type.count), bits)
 
     return apply
 
@@ -72,8 +72,16 @@ class Lanes:
     def like(self, other: Any) -> "Lanes":
         """A Python number takes this precision, rather than promoting it."""
         if isinstance(other, Lanes):
-            return other
+            return other._repeated(self.count)
         return Lanes.constant(self.builder, self.dtype, [other] * self.count)
+
+    def _repeated(self, count: int) -> "Lanes":
+        """A number held in one register is broadcast when it meets several."""
+        return joined([self] * max(1, count // self.count))
+
+    def _with(self, other: Any) -> tuple[ir.Value, ir.Value]:
+        other = self.like(other)
+        return self._repeated(other.count).value, other.value
 
     __add__ = __radd__ = _arithmetic("fadd")
     __mul__ = __rmul__ = _arithmetic("fmul")
@@ -138,8 +146,12 @@ class Lanes:
         """The scalar sum of the lanes."""
         if self.count == 1:
             return self.builder.extract_element(self.value, _INT32(0))
-        half = self.count // 2
-        return (self.pick(self, range(half)) + self.pick(self, range(half, self.count))).total()
+        low, high = self.parts(self.count // 2)
+        return (low + high).total()
+
+    def parts(self, count: int) -> list["Lanes"]:
+        """Undo `joined`, into vectors of `count` lanes."""
+        return [self.pick(self, range(at, at + count)) for at in range(0, self.count, count)]
 
     def pick(self, other: "Lanes", order: Sequence[int]) -> "Lanes":
         """Lanes chosen from these followed by those of `other`."""
@@ -205,6 +217,14 @@ class Mask:
         lanes = self.compared
         chosen = lanes.builder.select(self.bits, lanes.like(yes).value, lanes.like(no).value)
         return lanes.wrap(chosen)
+
+
+def joined(parts: Sequence[Lanes]) -> Lanes:
+    """A power of two of vectors, end to end."""
+    if len(parts) == 1:
+        return parts[0]
+    low, high = joined(parts[: len(parts) // 2]), joined(parts[len(parts) // 2 :])
+    return low.pick(high, range(2 * low.count))
 
 
 def totals(vectors: Sequence[Lanes]) -> Lanes:

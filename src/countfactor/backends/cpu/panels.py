@@ -4,6 +4,7 @@ A panel has shape (runs, depth, lanes). With entries across the lanes, every per
 and every product of two factors is a whole-register operation, whatever the rank.
 """
 
+import math
 from functools import cache
 from itertools import product
 from typing import Any
@@ -11,12 +12,14 @@ from typing import Any
 import numpy as np
 
 from countfactor.backends.cpu.compilation import HAS_AVX512
-from countfactor.backends.cpu.lanes import REGISTER_BYTES, Lanes, totals
+from countfactor.backends.cpu.lanes import REGISTER_BYTES, Lanes, joined, totals
 from countfactor.backends.cpu.tracing import Accumulator, Buffer, Index, Trace, traced
 
 # Derivatives are summed in tiles of SIDE × SIDE, whose accumulators stay in registers.
 SIDE = 4
 TILE = SIDE * SIDE
+# Scratch for a run: its slope, its curvature, and a tile's factors times that.
+SLOPE_DEPTH = 2 + SIDE
 _ACCUMULATORS = 16 if HAS_AVX512 else 8
 # A tile on the diagonal holds its gradient (None) and the lower triangle of its curvature.
 _SLOPES = [(a, None) for a in range(SIDE)]
@@ -30,9 +33,9 @@ def padded(size: int, multiple: int = SIDE) -> int:
 
 def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """An uninitialised array in which no register straddles two cache lines."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.empty(size + REGISTER_BYTES, np.uint8)
-    start = -memory.ctypes.data % REGISTER_BYTES
+    start = -memory.__array_interface__["data"][0] % REGISTER_BYTES
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
@@ -73,12 +76,6 @@ def _transposed(strips: list[Lanes]) -> list[Lanes]:
     """Turn a strip of four numbers for each lane into four registers, by in-lane shuffles."""
     count = len(strips)
 
-    def joined(parts: list[Lanes]) -> Lanes:
-        if len(parts) == 1:
-            return parts[0]
-        low, high = joined(parts[: len(parts) // 2]), joined(parts[len(parts) // 2 :])
-        return low.pick(high, range(2 * low.count))
-
     def mixed(a: Lanes, b: Lanes, *pattern: int) -> Lanes:
         within = [slot % SIDE + count * (slot // SIDE) for slot in pattern]
         return a.pick(b, [base + slot for base in range(0, count, SIDE) for slot in within])
@@ -107,13 +104,19 @@ def add_derivatives(
         for start in range(0, len(pairs), _ACCUMULATORS):
             part = [(a, b, Accumulator(trace.zero)) for a, b in pairs[start:][:_ACCUMULATORS]]
             for run in trace.range(0, runs):
+                left = [panel[first + run, down * SIDE + a] for a in range(SIDE)]
+                right = [panel[first + run, across * SIDE + b] for b in range(SIDE)]
+                # The tile on the diagonal weights its factors once for those beside it.
+                if pairs is _SQUARE:
+                    weighted = [slopes[run, 2 + a] for a in range(SIDE)]
+                else:
+                    weighted = [slopes[run, 1] * factor for factor in left]
                 for a, b, accumulator in part:
-                    factor = panel[first + run, down * SIDE + a]
-                    if b is None:
-                        accumulator.add(slopes[run, 0] * factor)
-                    else:
-                        other = panel[first + run, across * SIDE + b]
-                        accumulator.add((slopes[run, 1] * factor) * other)
+                    accumulator.add(
+                        slopes[run, 0] * left[a] if b is None else weighted[a] * right[b]
+                    )
+                for a in range(SIDE if pairs is _DIAGONAL and start == 0 else 0):
+                    slopes[run, 2 + a] = weighted[a]
             sums += [accumulator.sum for _, _, accumulator in part]
         sums += [trace.zero] * (-len(sums) % trace.lanes)
         for start in range(0, len(sums), trace.lanes):

@@ -5,13 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from countfactor.backends.cpu.lanes import Lanes
+from countfactor.backends.cpu.compilation import HAS_AVX512
+from countfactor.backends.cpu.lanes import Lanes, joined
 from countfactor.backends.cpu.panels import SIDE, add_derivatives, gather
 from countfactor.backends.cpu.tracing import Accumulator, Index, Trace, traced
 from countfactor.backends.formula import Formula, stored_terms
 
 # Beyond the factors, a panel holds the scale and the dispersion of each of its entries.
 EXTRA_DEPTH = 2
+_TOGETHER = 4 if HAS_AVX512 else 2
 
 
 class Rows(NamedTuple):
@@ -34,6 +36,7 @@ class Output(NamedTuple):
     slopes: Any  # Scratch: the slope and curvature of each entry of a panel.
     free: int
     curved: bool
+    summed: bool  # Whether the totals are wanted.
 
 
 def _evaluate(
@@ -47,24 +50,34 @@ def _evaluate(
     n_totals: int,
     terms_of: Callable[..., list[Lanes]],
 ) -> None:
-    """Add `terms_of(run, η, scale, dispersion)` to the row's totals, and keep the derivatives."""
+    """Add `terms_of(place, η, scale, dispersion)` to the row's totals, and keep the derivatives."""
     sums = [Accumulator(trace.zero.widened()) for _ in range(n_totals)]
     depth = rows.factors.shape[1]
-    for run in trace.range(0, runs):
-        eta = Accumulator(trace.zero)
+
+    def evaluate(run: Index, together: int, summed: bool) -> None:
+        def across(own: Lanes, k: Index) -> Lanes:
+            return joined([own * panel[first + run + step, k] for step in range(together)])
+
+        eta = Accumulator(joined([trace.zero] * together))
         for k in trace.range(0, depth, SIDE):
-            a, b, c, d = (
-                rows.factors[row, k + offset] * panel[first + run, k + offset]
-                for offset in range(SIDE)
-            )
+            a, b, c, d = (across(rows.factors[row, k + step], k + step) for step in range(SIDE))
             eta.add((a + b) + (c + d))
-        scale = rows.scale[row] * panel[first + run, depth]
-        dispersion = rows.dispersion[row] * panel[first + run, depth + 1]
-        terms = terms_of(run, eta.sum, scale, dispersion)
-        for accumulator, term in zip(sums, terms, strict=False):
-            accumulator.add(term.widened())
-        for order, term in enumerate(terms[n_totals:]):
-            out.slopes[run, order] = term
+        extras = across(rows.scale[row], depth), across(rows.dispersion[row], depth + 1)
+        terms = [term.parts(trace.lanes) for term in terms_of(run * trace.lanes, eta.sum, *extras)]
+        for step in range(together):
+            for accumulator, term in zip(sums if summed else [], terms, strict=False):
+                accumulator.add(term[step].widened())
+            for order, term in enumerate(terms[n_totals:]):
+                out.slopes[run + step, order] = term[step]
+
+    # One run's arithmetic is a long chain, so several are interleaved to keep the core busy.
+    bulk = runs // _TOGETHER * _TOGETHER
+    for summed, wanted in ((True, out.summed), (False, out.summed - 1)):
+        with trace.when(wanted):
+            for run in trace.range(0, bulk, _TOGETHER):
+                evaluate(run, _TOGETHER, summed)
+            for run in trace.range(bulk, runs):
+                evaluate(run, 1, summed)
     for position, accumulator in enumerate(sums):
         out.totals.add_total(accumulator.sum, row, position)
 
@@ -81,11 +94,12 @@ def _evaluate_stored(
     counted: Lanes,
     out: Output,
 ) -> None:
-    def terms_of(run: Index, *point: Lanes) -> list[Lanes]:
-        done = run * trace.lanes
-        x, weight = rows.values.load(start + done), rows.weights.load(start * rows.weighted + done)
-        inside = trace.lane_numbers < trace.broadcast(count - done)
-        terms = stored_terms(formula, x, weight, counted, *point)
+    def terms_of(place: Index, eta: Lanes, *extras: Lanes) -> list[Lanes]:
+        x = rows.values.load(start + place, count=eta.count)
+        weight = rows.weights.load(start * rows.weighted + place, count=eta.count)
+        numbers = Lanes.constant(trace.builder, trace.dtype, range(eta.count))
+        inside = numbers < trace.broadcast(count - place)
+        terms = stored_terms(formula, x, weight, counted, eta, *extras)
         return [np.where(inside, term, 0.0) for term in terms]
 
     runs = (count + (trace.lanes - 1)) // trace.lanes
@@ -104,9 +118,9 @@ def _evaluate_zeros(
     is_zero: Any,
     out: Output,
 ) -> None:
-    def terms_of(run: Index, *point: Lanes) -> list[Lanes]:
-        wanted = is_zero.load(run * trace.lanes) > 0
-        return [np.where(wanted, term, 0.0) for term in formula.terms_at_zero(*point)]
+    def terms_of(place: Index, eta: Lanes, *extras: Lanes) -> list[Lanes]:
+        wanted = is_zero.load(place, count=eta.count) > 0
+        return [np.where(wanted, term, 0.0) for term in formula.terms_at_zero(eta, *extras)]
 
     _evaluate(trace, rows, row, panel, first, runs, out, formula.n_totals, terms_of)
 

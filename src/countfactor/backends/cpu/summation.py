@@ -5,7 +5,7 @@ import numpy as np
 from countfactor.backends.cpu import row_sums, tables
 from countfactor.backends.cpu.compilation import jit_variant
 from countfactor.backends.cpu.lanes import lane_count
-from countfactor.backends.cpu.panels import aligned, layout, padded
+from countfactor.backends.cpu.panels import SLOPE_DEPTH, aligned, layout, padded
 from countfactor.backends.cpu.row_sums import EXTRA_DEPTH, Output, Rows
 from countfactor.backends.cpu.tracing import Arithmetic
 from countfactor.backends.formula import Formula
@@ -13,6 +13,7 @@ from countfactor.backends.interface import Pairing, Sums
 
 # Registers that a panel may span, so that it stays in the first-level cache.
 _PANEL_REGISTERS = 448
+_WORTH_CUTTING = 1 << 16
 
 
 def widened(table: np.ndarray, width: int) -> np.ndarray:
@@ -33,7 +34,7 @@ class Summation:
         other = pairing.other
         self.dtype = other.factors.dtype
         self.lanes, self.depth = lane_count(self.dtype), padded(other.factors.shape[1])
-        self.runs = max(12, _PANEL_REGISTERS // (self.depth + 2 * EXTRA_DEPTH))
+        self.runs = padded(max(12, _PANEL_REGISTERS // (self.depth + 2 * EXTRA_DEPTH)))
         self.table = widened(other.factors, self.depth)
         self.extras = [self._vector(extra, 0) for extra in (other.scale, other.dispersion)]
         self.ones = np.ones(self.runs * self.lanes, self.dtype)
@@ -51,15 +52,23 @@ class Summation:
             return self.entries.indptr + 2 * self.lanes * rows
         return self.entries.indptr + (self.entries.width / 2 + 2 * self.lanes) * rows
 
-    def add(self, span: slice, factors: np.ndarray, sums: Sums) -> None:
+    def add(self, span: slice, factors: np.ndarray, sums: Sums, summed: bool = True) -> None:
         """Add the rows in `span`, whose padded factors are given, to their sums."""
+        indptr = self.entries.indptr
+        # Only the last rows need a copy to be safe to read past, so they go on their own.
+        safe = int(np.searchsorted(indptr, indptr[-1] - self.lanes, side="right")) - 1
+        cut = safe - span.start
+        if span.start < safe < span.stop and indptr[safe] - indptr[span.start] > _WORTH_CUTTING:
+            self.add(slice(span.start, safe), factors[:cut], sums.take(slice(cut)), summed)
+            self.add(slice(safe, span.stop), factors[cut:], sums.take(slice(cut, None)), summed)
+            return
         rows = self._rows(span, factors)
-        slopes = aligned((self.runs, 2, self.lanes), self.dtype)
+        slopes = aligned((self.runs, SLOPE_DEPTH, self.lanes), self.dtype)
         formula, variant = self.formula, (self.dtype, *self.arithmetic.classes)
 
         def output(curved: bool) -> Output:
             curved = curved and self.order == 2
-            return Output(sums.totals, sums.derivatives, slopes, self.free, curved)
+            return Output(sums.totals, sums.derivatives, slopes, self.free, curved, summed)
 
         if self.reads_stored:
             panel = aligned((self.runs, self.depth + EXTRA_DEPTH, self.lanes), self.dtype)

@@ -58,7 +58,7 @@ class Buffer:
     def __getitem__(self, index: Any) -> Any:
         index = index if isinstance(index, tuple) else (index,)
         if len(index) < len(self.shape):
-            return self.load(*index, 0)
+            return self.load(self._register(index))
         builder = self.trace.builder
         scalar = builder.load(self._address(index))
         if self.holds_integers:
@@ -66,7 +66,11 @@ class Buffer:
         return self.trace.broadcast(scalar)
 
     def __setitem__(self, index: Any, lanes: Any) -> None:
-        self.store(lanes, *(index if isinstance(index, tuple) else (index,)), 0)
+        self.store(lanes, self._register(index if isinstance(index, tuple) else (index,)))
+
+    def _register(self, index: tuple) -> Index | int:
+        # The last axis is one register long, which the compiler could not know from the shape.
+        return self._offset(index) * lane_count(self.trace.dtype)
 
     def load(self, *index: Index | int, count: int | None = None) -> Lanes:
         """A register of consecutive elements, starting at `index`."""
@@ -74,7 +78,7 @@ class Buffer:
         return Lanes(builder, builder.load(self._vector_address(index, count), align=1))
 
     def store(self, lanes: Any, *index: Index | int) -> None:
-        lanes = self.trace.zero.like(lanes)
+        lanes = lanes if isinstance(lanes, Lanes) else self.trace.zero.like(lanes)
         self.trace.builder.store(lanes.value, self._vector_address(index, lanes.count), align=1)
 
     def add_total(self, lanes: Lanes, *index: Index | int) -> None:
@@ -82,11 +86,15 @@ class Buffer:
         builder, address = self.trace.builder, self._address(index)
         builder.store(builder.fadd(builder.load(address), lanes.total()), address)
 
-    def _address(self, index: tuple) -> ir.Value:
+    def _offset(self, index: tuple) -> Index | int:
+        """A single index counts elements from the start, whatever the shape."""
         offset = index[0]
-        for size, position in zip(self.shape[1:], index[1:], strict=True):
+        for size, position in zip(self.shape[1:], index[1:], strict=False):
             offset = size * offset + position
-        return self.trace.builder.gep(self.data, [_integer(offset)], inbounds=True)
+        return offset
+
+    def _address(self, index: tuple) -> ir.Value:
+        return self.trace.builder.gep(self.data, [_integer(self._offset(index))], inbounds=True)
 
     def _vector_address(self, index: tuple, count: int | None) -> ir.Value:
         kind = ir.VectorType(element_type(self.trace.dtype), count or self.trace.lanes)

@@ -1,0 +1,66 @@
+"""The array backend on a CUDA card, through CuPy."""
+
+import importlib
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from countfactor.backends.array.backend import ArrayBackend
+from countfactor.backends.formula import Values
+from countfactor.data.entries import Entries
+
+# Entries stay on the card, for as long as they exist, while this share of its memory is free.
+_RESERVE = 0.4
+_resident: WeakKeyDictionary[Entries, tuple[Values, Values, Values | None]] = WeakKeyDictionary()
+
+
+def require_card() -> None:
+    try:
+        cards = importlib.import_module("cupy").cuda.runtime.getDeviceCount()
+    except ImportError as error:
+        raise ValueError(
+            f"device='cuda' needs CuPy, which cannot be imported ({error}). Install countfactor "
+            "with its `cuda` extra, or the CuPy build for your version of CUDA."
+        ) from None
+    except RuntimeError as error:
+        cards, cause = 0, f" ({error})"
+    else:
+        cause = ""
+    if not cards:
+        raise ValueError(
+            f"device='cuda' found no CUDA card{cause}. Install the NVIDIA driver and check "
+            "`nvidia-smi`, or use device='cpu'."
+        )
+
+
+@dataclass(frozen=True)
+class CudaBackend(ArrayBackend):
+    chunk: int = 1 << 26
+
+    @property
+    def xp(self) -> Any:
+        return importlib.import_module("cupy")
+
+    @property
+    def sparse(self) -> Any:
+        return importlib.import_module("cupyx.scipy.sparse")
+
+    def to_device(self, array: np.ndarray) -> Any:
+        return self.xp.asarray(array)
+
+    def to_host(self, array: Any) -> np.ndarray:
+        return self.xp.asnumpy(array)
+
+    def _stored_arrays(self, entries: Entries) -> tuple[Values, Values, Values | None]:
+        """The arrays on the card if they fit. Otherwise they stream through it, a stretch a time."""
+        if entries in _resident:
+            return _resident[entries]
+        arrays = super()._stored_arrays(entries)
+        free, total = self.xp.cuda.runtime.memGetInfo()
+        if free - sum(a.nbytes for a in arrays if a is not None) < _RESERVE * total:
+            return arrays
+        indices, values, weights = (a if a is None else self.to_device(a) for a in arrays)
+        _resident[entries] = indices, values, weights
+        return indices, values, weights

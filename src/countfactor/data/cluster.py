@@ -1,0 +1,131 @@
+"""Blocks that live on the workers of a Dask cluster."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from distributed import Client, default_client
+
+from countfactor.data.block import MemoryBlock
+from countfactor.data.entries import Entries
+from countfactor.data.matrix import Matrix
+from countfactor.data.pieces import pieces, runs_of_equal_cost
+from countfactor.data.runner import PerBlock, Runner
+from countfactor.data.validation import Places, numeric
+
+_FAN_IN = 4
+# The number of blocks is a multiple of this where the chunks allow, to share out evenly. It does
+# not follow the cluster's size, so that the answer does not either.
+_BLOCK_MULTIPLE = 8
+
+
+class _Sealed:
+    """A value that Dask passes on as it is, without searching it for tasks."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def _opened(sealed: _Sealed) -> Any:
+    return sealed.value
+
+
+def _call(job: _Sealed, *arguments: Any) -> Any:
+    work, shared = job.value
+    return work(*arguments, **shared)
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+@dataclass(frozen=True)
+class ClusterRunner(Runner):
+    """Values are futures. Nothing is scattered, so whatever a lost worker held can be remade."""
+
+    client: Client
+    resident = False
+
+    def derive(self, work: Callable[..., Entries], *each: PerBlock, **shared: Any) -> PerBlock:
+        return self.map(MemoryBlock, self.map(work, *each, **shared))
+
+    def map(self, work: Callable[..., Any], *each: PerBlock, **shared: Any) -> PerBlock:
+        # One task holds what the blocks share, so that it travels to each worker once.
+        job = self.client.submit(_same, _Sealed((work, shared)), pure=False)
+        return self.client.map(_call, [job] * len(each[0]), *each, pure=False, key=work.__name__)
+
+    def total(self, work: Callable[..., Any], *each: PerBlock, **shared: Any) -> Any:
+        parts = self.map(work, *each, **shared)
+        while len(parts) > 1:
+            groups = [parts[start : start + _FAN_IN] for start in range(0, len(parts), _FAN_IN)]
+            parts = self.client.map(_added, groups, pure=False)
+        return parts[0].result()
+
+    def scatter(self, values: Sequence[Any]) -> PerBlock:
+        return self.client.map(_opened, [_Sealed(value) for value in values], pure=False)
+
+    def gather(self, values: PerBlock) -> list[Any]:
+        return self.client.gather(list(values))
+
+
+def _added(parts: list[Any]) -> Any:
+    return reduce(operator.add, parts)
+
+
+def active_client() -> Client | None:
+    try:
+        return default_client()
+    except ValueError:
+        return None
+
+
+def cluster_matrix(
+    client: Client, X: Any, weights: Any, places: Places, block_entries: int, *, signed: bool
+) -> Matrix:
+    """Validate a Dask array of whole rows on the workers, and join its chunks into blocks."""
+    runner, edges = ClusterRunner(client), np.cumsum([0, *X.chunks[0]])
+    spans = [slice(start, stop) for start, stop in zip(edges[:-1], edges[1:], strict=True)]
+    if hasattr(weights, "rechunk"):
+        chunk_weights = client.compute(list(weights.rechunk(X.chunks).to_delayed().ravel()))
+    else:
+        chunk_weights = runner.scatter([weights if weights is None else weights[s] for s in spans])
+    chunks = client.compute(list(X.to_delayed().ravel()))
+    runs = runner.map(
+        _validated, chunks, chunk_weights, edges[:-1].tolist(), places=places, signed=signed
+    )
+    del chunks, chunk_weights
+    cost = np.cumsum([0, *runner.gather(runner.map(_cost, runs))])
+    count = _BLOCK_MULTIPLE * np.ceil(cost[-1] / (_BLOCK_MULTIPLE * block_entries))
+    groups = runs_of_equal_cost(cost, cost[-1] / count + 1)
+    workers = sorted(client.nthreads()) or [None]
+    # Neighbouring blocks share a worker, so the first levels of a sum need no network.
+    blocks = [
+        client.submit(
+            _joined,
+            runs[group],
+            pure=False,
+            workers=workers[position * len(workers) // len(groups)],
+            allow_other_workers=workers[0] is not None,
+        )
+        for position, group in enumerate(groups)
+    ]
+    rows = [np.arange(edges[group.start], edges[group.stop]) for group in groups]
+    return Matrix(X.shape, blocks, rows, runner, places.sample_names, places.feature_names)
+
+
+def _validated(chunk: Any, weights: Any, first_row: int, places: Places, signed: bool) -> Entries:
+    weights = None if weights is None else numeric(weights)
+    return Entries.stack(
+        [*pieces(numeric(chunk), weights, places, signed=signed, first_row=first_row)]
+    )
+
+
+def _cost(entries: Entries) -> int:
+    return len(entries.values) + entries.shape[0]
+
+
+def _joined(runs: list[Entries]) -> MemoryBlock:
+    return MemoryBlock(Entries.stack(runs))

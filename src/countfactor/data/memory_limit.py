@@ -1,0 +1,38 @@
+"""How much memory the blocks of a matrix may take."""
+
+import numbers
+import re
+from typing import Any
+
+import psutil
+
+from countfactor.data.pieces import BLOCK_ENTRIES
+
+# Both orientations of a stored entry, and the temporaries of making them.
+BYTES_PER_ENTRY = 24
+# Reading, converting and transposing blocks at once takes this much for each entry of one.
+_WORKING_BYTES = 200
+_LEAST = 1 << 20
+_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+
+
+def limit_in_bytes(limit: Any) -> int:
+    """A number of bytes, or text such as "4GB" or "512 MiB". None is half of what is free."""
+    if limit is None:
+        return psutil.virtual_memory().available // 2
+    size = None
+    if isinstance(limit, numbers.Real) and not isinstance(limit, bool):
+        size = float(limit)
+    elif found := re.fullmatch(r"\s*(\d+\.?\d*)\s*([kmgt]?)(i?)b?\s*", str(limit).lower()):
+        size = float(found[1]) * (1024 if found[3] else 1000) ** _UNITS[found[2]]
+    if size is None or not _LEAST <= size < 1e30:
+        raise ValueError(f"memory_limit must be like '4GB', and at least 1 MiB, not {limit!r}.")
+    return int(size)
+
+
+def block_entries(limit: Any) -> int:
+    return (
+        BLOCK_ENTRIES
+        if limit is None
+        else min(BLOCK_ENTRIES, limit_in_bytes(limit) // _WORKING_BYTES)
+    )
