@@ -5,6 +5,8 @@ from typing import Any
 
 # Names load on first use, so that `countfactor --help` does not wait for Numba or scikit-learn.
 _HOMES = {
+    "auto": "selection.automatic",
+    "compare": "selection.comparing",
     "denoise": "spectrum.denoising",
     "estimate_rank": "spectrum.rank",
     "ebnm": "priors.normal_means.ebnm",

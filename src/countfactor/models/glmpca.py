@@ -66,6 +66,9 @@ class GLMPCA(Overdispersed):
         covariates: Any = None,
     ) -> Self:
         """As `Factorization.fit`. Every feature gets a coefficient for each of n × q `covariates`."""
+        if self._open_settings():
+            per_row = {"size_factors": size_factors, "batch": batch, "covariates": covariates}
+            return self._tune(X, init, weights=weights, **per_row)
         started = self._begin()
         data = self._observe(X, weights, size_factors, batch)
         data = replace(data, covariates=checked_covariates(covariates, data.matrix))

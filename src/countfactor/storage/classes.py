@@ -16,6 +16,7 @@ ESTIMATORS = {
 # Dataclasses and named tuples, which are rebuilt from their fields.
 RECORDS = {
     "ChangePoints": "spectrum.barry_hartigan",
+    "Comparison": "selection.comparison",
     "RankEstimate": "spectrum.rank",
 }
 

@@ -1,0 +1,1 @@
+"""Choosing among models, ranks and transformations by their scores on held-out data."""

@@ -1,0 +1,88 @@
+"""The evidence behind a choice of model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from countfactor.selection.trials import Bench, Trial
+
+# The settings that tell the members of a family apart.
+_SHOWN_SETTINGS = ("c", "pseudocount", "family")
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Models scored on the same held-out entries.
+
+    Attributes:
+        table: A row for each model by name, from the highest score down. `score` is the mean per
+            held-out entry; `delta` is its difference from that of `best`, and `delta_se` the
+            paired standard error of that. `model` names the model without its rank. `error` is
+            empty unless the model failed, and then its scores are NaN.
+        best: The highest score of `compare`; of a search, the choice, which is the simplest model
+            within noise of the highest score.
+        explanation: The result in a few lines.
+        measure: "log-probability", or "negative squared error" for models of real values.
+        n_held_out: The number of entries scored.
+    """
+
+    table: pd.DataFrame = field(repr=False)
+    best: str
+    explanation: str = field(repr=False)
+    measure: str = field(repr=False)
+    n_held_out: int
+
+    def __str__(self) -> str:
+        shown = self.table[["score", "delta", "delta_se", "n_components", "seconds"]]
+        formats = {"n_components": "{:.0f}".format, "seconds": "{:.2f}".format}
+        rows = shown.to_string(
+            formatters=formats, float_format="{:.5f}".format, na_rep="-", index_names=False
+        )
+        return f"{rows}\n\n{self.explanation}"
+
+
+def tabulated(bench: Bench, trials: Mapping[Any, Trial], best: Any, lines: list[str]) -> Comparison:
+    """`lines` explain the choice; what was scored and what failed is added to them."""
+    rows = [_row(trial, trials[best]) for trial in trials.values()]
+    table = pd.DataFrame(rows, index=pd.Index(list(trials), name="name", tupleize_cols=False))
+    table = table.sort_values("score", ascending=False, kind="stable")
+    measure = "log-probability" if bench.counts else "negative squared error"
+    held_out = sum(split.test.summary.stored for split in bench.splits)
+    failures = [f"{name} failed: {error}" for name, error in table["error"].items() if error]
+    scored = f"Scores are the mean {measure} of {held_out:,} held-out entries, ± a standard error."
+    return Comparison(table, best, "\n".join([*lines, *failures, scored]), measure, held_out)
+
+
+def describe(estimator: Any) -> str:
+    """A model's name with the settings that define it, other than its rank."""
+    name = type(estimator).__name__
+    settings = [
+        f"{key}={value:.3g}" if isinstance(value, float) else f"{key}={value!r}"
+        for key in _SHOWN_SETTINGS
+        if (value := getattr(estimator, key, "poisson")) != "poisson"
+    ]
+    return f"{name}({', '.join(settings)})" if settings else name
+
+
+def margin(trial: Trial, other: Trial) -> str:
+    """The size of a difference in score, with its standard error."""
+    delta, error = trial.against(other)
+    return f"{abs(delta):.3g} ± {error:.2g}"
+
+
+def _row(trial: Trial, best: Trial) -> dict[str, Any]:
+    delta, delta_se = trial.against(best)
+    failed = trial.error is not None
+    return {
+        "score": np.nan if failed else trial.score,
+        "delta": delta,
+        "delta_se": delta_se,
+        "n_components": np.nan if failed else trial.n_components,
+        "seconds": trial.seconds,
+        "model": describe(trial.estimator),
+        "converged": not failed and all(fit.converged_ for fit in trial.fits),
+        "error": f"{type(trial.error).__name__}: {trial.error}" if failed else "",
+    }
