@@ -1,0 +1,1 @@
+"""What fitted factors mean, and how far they can be trusted."""

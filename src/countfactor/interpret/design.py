@@ -1,0 +1,116 @@
+"""What the search for markers needs to know of a model: where it puts each sample."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from countfactor.data.matrix import Matrix
+from countfactor.models.factorization import Factorization
+from countfactor.models.feature_matching import text_names
+from countfactor.models.observations import in_row_order
+from countfactor.models.topics import TopicsMixin, shares_of_rows
+
+# Keeps the rates of a factor that no sample uses finite.
+_LEAST_PROPORTION = 1e-12
+
+
+@dataclass(frozen=True)
+class Design:
+    """`embedding` holds proportions, or else signed factors with mean 0 and variance 1."""
+
+    embedding: np.ndarray
+    signed: bool
+    # A mask of the features from which the embedding may have been estimated.
+    fitted: np.ndarray
+    # The variance that the fit took a count to have: its mean, its real variance, or a constant.
+    assumed_variance: Literal["mean", "real", "constant"] = "mean"
+    batch: Any = None
+    covariates: np.ndarray | None = None
+
+
+def design_of(model: Any, matrix: Matrix) -> Design:
+    if not isinstance(model, Factorization):
+        proportions = _checked_proportions(model, matrix)
+        return Design(_proportions(proportions), False, np.ones(matrix.shape[1], bool))
+    check_is_fitted(model)
+    rows = _fitted_rows(model, matrix)
+    embedding = model.embedding_[rows]
+    signed = bool(model.embedding_.min() < 0 or model.components_.min() < 0)
+    covariates = getattr(model, "covariates_", None)
+    return Design(
+        _standardised(embedding) if signed else _proportions(embedding * model.components_.sum(1)),
+        signed,
+        _fitted_features(model, matrix),
+        _assumed_variance(model),
+        None if model.batch_codes_ is None else model.batch_codes_[rows],
+        None if covariates is None else _standardised(covariates[rows]),
+    )
+
+
+def _proportions(amounts: np.ndarray) -> np.ndarray:
+    return np.maximum(shares_of_rows(amounts), _LEAST_PROPORTION)
+
+
+def _standardised(table: np.ndarray) -> np.ndarray:
+    spread = table.std(axis=0)
+    varies = spread > 1e-10 * np.abs(table).max(axis=0)
+    return (table - table.mean(axis=0)) / np.where(varies, spread, np.inf)
+
+
+def _assumed_variance(model: Factorization) -> Literal["mean", "real", "constant"]:
+    if hasattr(model, "elbo_") and not isinstance(model, TopicsMixin):
+        return "real"
+    if not model.takes_counts:
+        return "constant"
+    return "mean" if getattr(model, "dispersion_", None) is None else "real"
+
+
+def _checked_proportions(given: Any, matrix: Matrix) -> np.ndarray:
+    wanted = "model must be a fitted estimator or an n × k array of proportions"
+    try:
+        table = np.array(in_row_order(given, matrix), dtype=np.float64)
+    except (TypeError, ValueError):
+        raise ValueError(f"{wanted}, not this {type(given).__name__}.") from None
+    if table.ndim != 2 or len(table) != matrix.shape[0] or not table.size:
+        raise ValueError(f"{wanted}. X has {matrix.shape[0]:,} rows; it has shape {table.shape}.")
+    wrong = ~(np.isfinite(table) & (table >= 0))
+    if wrong.any():
+        row, column = np.argwhere(wrong)[0]
+        raise ValueError(
+            f"{wanted}, but holds {table[row, column]:g} at row {row}, column {column}."
+        )
+    return table
+
+
+def _fitted_rows(model: Factorization, matrix: Matrix) -> np.ndarray:
+    """The model's position for each row of X, by name where both have names."""
+    fitted, given = text_names(model.sample_names_), text_names(matrix.sample_names)
+    advice = "Give the rows that were fitted, or give proportions for these in place of the model."
+    if fitted is None or given is None or np.array_equal(fitted, given):
+        if len(model.embedding_) != matrix.shape[0]:
+            raise ValueError(
+                f"X has {matrix.shape[0]:,} rows, but the model was fitted to "
+                f"{len(model.embedding_):,}. {advice}"
+            )
+        return np.arange(matrix.shape[0])
+    index = pd.Index(fitted)
+    if not index.is_unique:
+        repeated = index[index.duplicated()][0]
+        raise ValueError(f"Rows cannot be matched by name, as {repeated!r} is repeated. {advice}")
+    rows = index.get_indexer(given)
+    if (rows < 0).any():
+        raise ValueError(f"The model has no row named {given[rows.argmin()]!r}. {advice}")
+    return rows
+
+
+def _fitted_features(model: Factorization, matrix: Matrix) -> np.ndarray:
+    """Features that cannot be identified are all taken to have been fitted, which is safe."""
+    fitted, given = getattr(model, "feature_names_in_", None), text_names(matrix.feature_names)
+    if fitted is not None and given is not None:
+        known = pd.Index(given).isin(fitted)
+        if known.sum() >= len(fitted):
+            return known
+    return np.ones(matrix.shape[1], bool)

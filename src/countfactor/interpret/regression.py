@@ -1,0 +1,223 @@
+"""Each feature's Poisson regression on the embedding, with a sandwich covariance."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from countfactor.backends.formula import Formula, Values
+from countfactor.backends.interface import Pairing, Side, Sums
+from countfactor.backends.step_rule import StepRule
+from countfactor.data.entries import Entries
+from countfactor.interpret.design import Design
+from countfactor.interpret.screening import Screen
+from countfactor.likelihoods.likelihood import Likelihood
+from countfactor.likelihoods.log_link import LogPoisson
+from countfactor.likelihoods.poisson import Poisson
+from countfactor.solvers.multipliers import Multipliers
+from countfactor.solvers.newton import _within_reach
+from countfactor.solvers.parameters import Columns, Parameters, Placed
+from countfactor.solvers.passes import Passes
+
+# Counts added to a feature for each factor of average size.
+PSEUDOCOUNT = 0.5
+# The precision of the normal prior on a slope, which keeps that of a rare feature finite.
+_SLOPE_PRECISION = 1.0
+_MOST_STEPS, _SWEEPS = 40, 24
+# Stop once all but this share of the features gain less than this much log-likelihood in a step.
+_STRAGGLERS, _TOLERANCE = 1e-3, 0.01
+_NUMBERS_AT_ONCE = 1 << 18
+
+
+class Levels(NamedTuple):
+    """Some features' log rates at each factor and, last, pooled; with their covariances."""
+
+    features: np.ndarray
+    log_rates: np.ndarray
+    covariance: np.ndarray
+
+
+@dataclass(frozen=True)
+class SquaredRate(Formula):
+    """μ²/2 for μ = sη. Its curvature is what a dispersion of 1 adds to the score's variance."""
+
+    sparse = True
+    scale_power = 2
+    depends_on_count = False
+
+    def terms(self, x: Values, eta: Values, scale: Values, dispersion: Values) -> tuple:
+        return self.terms_at_zero(eta, scale, dispersion)
+
+    def polynomial(self) -> tuple[Values, Values]:
+        return 0.0, 0.5
+
+
+@dataclass(frozen=True)
+class SquaredExponential(Formula):
+    """μ²/4 for μ = s·exp(η), whose curvature plays the same part."""
+
+    def terms(self, x: Values, eta: Values, scale: Values, dispersion: Values) -> tuple:
+        return self.terms_at_zero(eta, scale, dispersion)
+
+    def terms_at_zero(self, eta: Values, scale: Values, dispersion: Values) -> tuple:
+        mean = scale * np.exp(eta)
+        square = mean * mean
+        return 0.25 * square, 0.5 * square, square
+
+
+@dataclass(frozen=True)
+class Regression(ABC):
+    """`passes` runs over the chosen `features` alone; `screen` describes all of them."""
+
+    passes: Passes
+    design: Design
+    screen: Screen
+    features: np.ndarray
+
+    likelihood: ClassVar[Likelihood]
+    overdispersion: ClassVar[Formula]
+    # The power of a rate in which its likelihood is nearest to normal; 0 is the logarithm.
+    power: ClassVar[float]
+
+    @abstractmethod
+    def _start(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows' regressors, and the features' first coefficients."""
+
+    @abstractmethod
+    def _rule(self, size: int) -> StepRule: ...
+
+    @abstractmethod
+    def _log_rates(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The levels of `Levels`, and their derivatives in the coefficients."""
+
+    def _sums(self, placed: Placed) -> Sums:
+        return self.passes.column_derivatives(self.likelihood, placed)
+
+    def _step(self, sums: Sums, current: np.ndarray, rule: StepRule) -> np.ndarray:
+        return self.passes.backend.solve(sums, current, rule) - current
+
+    def levels(self) -> Iterator[Levels]:
+        placed, sums = self._solved()
+        coefficients, backend = placed.columns.factors, self.passes.backend
+        extra = self.passes.column_derivatives(self.overdispersion, placed)
+        size = coefficients.shape[1]
+        rule, step = self._rule(size), max(1, _NUMBERS_AT_ONCE // size**2)
+        ridge = np.diag(rule.l2 * (np.arange(size) < rule.penalised) + 1e-100)
+        for first in range(0, len(coefficients), step):
+            span = slice(first, first + step)
+            curvature, excess = (backend.curvature(part.take(span), size) for part in (sums, extra))
+            features = self.features[span]
+            log_rates, jacobian = self._log_rates(coefficients[span])
+            curvature += ridge
+            influence = jacobian @ np.linalg.inv(curvature)
+            curvature += self.screen.dispersion[features, None, None] * excess
+            yield Levels(features, log_rates, influence @ curvature @ influence.mT)
+
+    def _solved(self) -> tuple[Placed, Sums]:
+        """Newton's method, in which a feature whose loss rises goes back for a shorter step."""
+        regressors, best = self._start()
+        rule, multipliers = self._rule(best.shape[1]), self.screen.baseline.columns.multipliers
+        columns = Columns(
+            best, None, None if multipliers is None else multipliers[:, self.features]
+        )
+        placed = self.passes.place(Parameters(Side(regressors, self.screen.sizes), columns))
+        placed, sums, least = self._evaluated(placed, best, rule)
+        step, length = self._step(sums, best, rule), np.ones((len(best), 1))
+        for _ in range(_MOST_STEPS):
+            trial = best + length * step
+            placed, sums, loss = self._evaluated(placed, trial, rule)
+            better = (loss <= least + _TOLERANCE)[:, None]
+            moving = ~(np.abs(least - loss) <= _TOLERANCE)
+            best, least = np.where(better, trial, best), np.where(better[:, 0], loss, least)
+            if moving.mean() <= _STRAGGLERS:
+                break
+            step = np.where(better, self._step(sums, trial, rule), step)
+            length = np.where(better, np.minimum(2 * length, 1), length / 3)
+        return (placed, sums) if better.all() else self._evaluated(placed, best, rule)[:2]
+
+    def _evaluated(
+        self, placed: Placed, coefficients: np.ndarray, rule: StepRule
+    ) -> tuple[Placed, Sums, np.ndarray]:
+        """The sums and penalised losses at some coefficients, with the best batch multipliers."""
+        placed = replace(placed, columns=replace(placed.columns, factors=coefficients))
+        penalty = 0.5 * rule.l2 * np.square(coefficients[:, : rule.penalised]).sum(axis=1)
+        if placed.columns.multipliers is not None:
+            placed = Multipliers(self.likelihood, 1.0).improved(self.passes, placed, 1.0)
+            multipliers: Values = placed.columns.multipliers
+            penalty += (multipliers - np.log(multipliers)).sum(axis=0)
+        sums = self._sums(placed)
+        return placed, sums, sums.totals[:, 0] + penalty
+
+
+class Mixing(Regression):
+    """mean = size · Σ proportion · rate, with a rate for each factor."""
+
+    likelihood = Poisson()
+    overdispersion = SquaredRate()
+    power = 1 / 3
+
+    def _start(self) -> tuple[np.ndarray, np.ndarray]:
+        screen, features = self.screen, self.features
+        totals = screen.totals[features, None] + PSEUDOCOUNT * len(screen.centre)
+        slopes = screen.scores[features] @ screen.whitening.T * np.sqrt(totals) / totals
+        folds = np.maximum(1 + slopes - (slopes @ screen.centre)[:, None], 0.05)
+        rates = screen.rates[features, None] + PSEUDOCOUNT * len(screen.centre) / screen.sizes.sum()
+        return self.design.embedding, folds * rates / (folds @ screen.centre)[:, None]
+
+    def _rule(self, size: int) -> StepRule:
+        floor = 1e-12 / self.screen.sizes.sum()
+        return StepRule(size, 0, 0.0, 0.0, floor, 0.1, self.likelihood.least_correction, _SWEEPS)
+
+    def _sums(self, placed: Placed) -> Sums:
+        rank = len(self.screen.centre)
+        # One pure row for each factor, too small to add to its exposure.
+        rows = Side(np.eye(rank), 1e-9 * self.screen.sizes.sum() * self.screen.centre)
+        pairing = Pairing(self._pseudocounts, Side(placed.columns.factors), rows)
+        return super()._sums(placed) + self.passes.backend.sums(self.likelihood, [pairing], rank, 2)
+
+    @cached_property
+    def _pseudocounts(self) -> Entries:
+        """In proportion to the factors' sizes, so that they favour none."""
+        counts = PSEUDOCOUNT * len(self.screen.centre) * self.screen.centre
+        return Entries.from_csr(sparse.csr_array(np.tile(counts, (len(self.features), 1))))
+
+    def _log_rates(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        points = np.vstack([np.eye(coefficients.shape[1]), self.screen.centre])
+        rates = coefficients @ points.T
+        return np.log(rates), points / rates[:, :, None]
+
+
+class LogLinear(Regression):
+    """log mean = log size + slopes · factors + coefficients · covariates + intercept."""
+
+    likelihood = LogPoisson()
+    overdispersion = SquaredExponential()
+    power = 0.0
+
+    @cached_property
+    def _regressors(self) -> np.ndarray:
+        known = [] if self.design.covariates is None else [self.design.covariates]
+        return np.hstack([self.design.embedding, *known, self.screen.baseline.rows.factors])
+
+    def _start(self) -> tuple[np.ndarray, np.ndarray]:
+        coefficients = np.zeros((len(self.features), self._regressors.shape[1]))
+        coefficients[:, -1] = np.log(self.screen.rates[self.features])
+        return self._regressors, coefficients
+
+    def _rule(self, size: int) -> StepRule:
+        return StepRule(size, size - 1, l2=_SLOPE_PRECISION, sweeps=_SWEEPS)
+
+    def _step(self, sums: Sums, current: np.ndarray, rule: StepRule) -> np.ndarray:
+        proposed = self.passes.backend.solve(sums, current, rule)
+        spread = np.abs(self._regressors).max(axis=0)
+        return _within_reach(current, proposed, spread, self.likelihood.reach) - current
+
+    def _log_rates(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rank = len(self.screen.centre)
+        points = np.eye(rank + 1, coefficients.shape[1])
+        points[rank] = 0
+        return coefficients @ points.T, points
