@@ -11,6 +11,7 @@ _HOMES = {
     "estimate_rank": "spectrum.rank",
     "ebnm": "priors.normal_means.ebnm",
     "ebpm": "priors.poisson_means.ebpm",
+    "markers": "interpret.markers",
     "PoissonNMF": "models.poisson_nmf",
     "Log1pNMF": "models.log1p_nmf",
     "NegativeBinomialNMF": "models.negative_binomial_nmf",
