@@ -1,11 +1,11 @@
 """The two passes that a side needs: the allocation of its counts, and its exposure."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from countfactor.backends.formula import Formula
+from countfactor.backends.formula import Formula, Values, away_from_zero
 from countfactor.backends.interface import Side
 from countfactor.likelihoods.poisson import Allocation, Exposure
 from countfactor.solvers.ebpmf.beliefs import Beliefs
@@ -14,6 +14,25 @@ from countfactor.solvers.passes import Passes
 
 # An entry stays above this, so that underflow cannot make it null.
 _LEAST_COUNT = 1e-100
+
+
+@dataclass(frozen=True)
+class AuditedAllocation(Allocation):
+    """Also sums the counts whose factors are all null, to which `Allocation` is lenient."""
+
+    n_totals = 2
+
+    def terms(self, x: Values, eta: Values, scale: Values, dispersion: Values) -> tuple:
+        value, slope = super().terms(x, eta, scale, dispersion)
+        return value, np.where(eta < away_from_zero(eta), x, 0.0), slope
+
+
+class Shares(NamedTuple):
+    """For each line: Σ x log Σₖ Bₖ, the counts where Σₖ Bₖ = 0, and Σ x Bₖ / Σₖ Bₖ."""
+
+    log_sum: np.ndarray
+    impossible: np.ndarray
+    counts: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -30,19 +49,17 @@ class Axis:
     def across(self) -> Self:
         return replace(self, of_rows=not self.of_rows)
 
-    def allocate(self, own: Beliefs, other: Beliefs) -> tuple[np.ndarray, np.ndarray]:
-        """Each line's Σ x log Σₖ Bₖ and Σ x Bₖ / Σₖ Bₖ, for Bₖ = exp(E log lₖ + E log fₖ).
+    def allocate(self, own: Beliefs, other: Beliefs) -> Shares:
+        """For Bₖ = exp(E log lₖ + E log fₖ), leaving out both sides' `peak`."""
+        shares = self.share(own.geometric(self.dtype), other.geometric(self.dtype))
+        np.copyto(shares.counts, 0.0, where=own.null)
+        return shares
 
-        The first leaves out both sides' `peak`.
-        """
-        totals, counts = self.share(own.geometric(self.dtype), other.geometric(self.dtype))
-        return totals, np.where(own.null, 0.0, counts)
-
-    def share(self, own: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`allocate` for B = own · other, each lines × factors."""
-        totals, gradient = self._sums(Allocation(), own, other)
+    def share(self, own: np.ndarray, other: np.ndarray) -> Shares:
+        """For B = own · other, each lines × factors."""
+        totals, gradient = self._sums(AuditedAllocation(), own, other)
         counts = np.ascontiguousarray((own * gradient).T, dtype=np.float64)
-        return totals[:, 0], np.maximum(counts, _LEAST_COUNT * counts.any(axis=0))
+        return Shares(*totals.T, np.maximum(counts, _LEAST_COUNT * counts.any(axis=0)))
 
     def exposure(self, other_mean: np.ndarray) -> np.ndarray:
         """The other side's means, summed over each line's observed entries."""

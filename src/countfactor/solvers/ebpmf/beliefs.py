@@ -96,7 +96,7 @@ class Beliefs:
         return np.maximum(self.background * np.exp(length * step), _LEAST_BACKGROUND)
 
     def take_factors(self, factors: np.ndarray) -> Self:
-        """Reorder the factors."""
+        """Reorder the factors. Any that are left out stay in `kl`."""
         tables = {name: getattr(self, name)[factors] for name in _TABLES}
         return replace(self, priors=tuple(self.priors[k] for k in factors), **tables)
 

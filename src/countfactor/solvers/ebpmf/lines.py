@@ -39,29 +39,27 @@ class Lines:
     axis: Axis
     other: Beliefs
     exposure: np.ndarray
-    # Each line's total, without the counts that no factor can explain.
+    # Each line's total, as the counts that some factor can explain and those that none can.
     observed: np.ndarray
+    excused: np.ndarray
 
     @classmethod
     def facing(cls, axis: Axis, other: Beliefs) -> Self:
         exposure = axis.exposure(other.mean)
-        dense = np.ones(exposure.shape[::-1], axis.dtype)
-        observed = axis.share(dense, other.geometric(axis.dtype))[1].sum(axis=0)
-        return cls(axis, other, exposure, observed)
+        shares = axis.share(np.ones(exposure.shape[::-1], axis.dtype), other.geometric(axis.dtype))
+        return cls(axis, other, exposure, shares.counts.sum(axis=0), shares.impossible)
 
     def judged(self, beliefs: Beliefs) -> Solution:
-        totals, counts = self.axis.allocate(beliefs, self.other)
-        values = line_values(totals, counts, self.observed, beliefs, self.exposure)
-        return Solution(beliefs, values, exposed(counts, self.exposure))
+        shares = self.axis.allocate(beliefs, self.other)
+        values = line_values(shares, self.observed, beliefs, self.exposure, self.excused)
+        return Solution(beliefs, values, exposed(shares.counts, self.exposure))
 
     def start(self, priors: Priors, point: np.ndarray, background: bool) -> Solution:
         """From positive point estimates, lines × factors."""
-        dtype, nothing = self.axis.dtype, np.zeros((len(priors), 1))
-        counts = self.axis.share(point.astype(dtype), self.other.geometric(dtype))[1]
-        counts, scale = exposed(counts, self.exposure), None
-        if background:
-            means = Beliefs.given(priors, nothing, nothing).mean[:, 0]
-            scale = starting_background(counts, self.exposure, means)
+        dtype, means = self.axis.dtype, _uninformed(priors).mean
+        counts = self.axis.share(point.astype(dtype), self.other.geometric(dtype)).counts
+        counts = exposed(counts, self.exposure * means)
+        scale = starting_background(counts, self.exposure, means[:, 0]) if background else None
         return self.judged(Beliefs.given(priors, counts, self.exposure, scale))
 
     def solved(self, start: Solution, steps: int = _MOST_STEPS) -> Solution:
@@ -86,8 +84,7 @@ class Lines:
     def with_nulls(self, start: Solution) -> Solution:
         """Make each line's smallest entries null, one by one, for as long as that gains."""
         priors, best = start.beliefs.priors, start
-        nothing = np.zeros((len(priors), 1))
-        spiked = Beliefs.given(priors, nothing, nothing).null
+        spiked = _uninformed(priors).null
         active = np.ones(len(self.observed), dtype=bool)
         for _ in priors[1:]:
             sizes = np.where(spiked & (best.counts > 0), best.counts, np.inf)
@@ -106,3 +103,9 @@ class Lines:
     ) -> Solution:
         background = beliefs.next_background(counts, self.exposure, length)
         return self.judged(Beliefs.given(beliefs.priors, counts, self.exposure, background))
+
+
+def _uninformed(priors: Priors) -> Beliefs:
+    """The priors' own moments, as one line."""
+    nothing = np.zeros((len(priors), 1))
+    return Beliefs.given(priors, nothing, nothing)

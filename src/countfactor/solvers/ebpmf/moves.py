@@ -1,7 +1,7 @@
 """Jumps that sweeps cannot make: losing a factor, and making entries null."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from countfactor.solvers.search import merge_candidates, merged
 
 _MERGES, _DROPS, _FINALISTS = 6, 3, 3
 _NEWTON_ITERATIONS, _SWEEPS_AT_ONCE, _MOST_ROUNDS, _PATIENCE = 8, 4, 10, 4
+_VANISHED = 1e-8
 # Entries with fewer counts than these are tried as the first nulls.
 _NEGLIGIBLE = (0.01, 0.3, 2.0)
 
@@ -28,6 +29,15 @@ class Moves:
 
     sweeps: Sweeps
     newton_at: Callable[[int], Newton]
+
+    def without_vanished(self, fit: Fit) -> Fit:
+        """Drop the factors that sweeps have emptied, which changes the ELBO only by rounding."""
+        sizes = fit.row_counts.sum(axis=1)
+        kept = np.flatnonzero(sizes > min(_VANISHED, _VANISHED * sizes.max()))
+        if len(kept) == fit.rank:
+            return fit
+        rival = self._evaluated(fit, fit.rows.take_factors(kept), fit.columns.take_factors(kept))
+        return replace(rival, objective=max(rival.objective, fit.objective))
 
     def pruned(self, fit: Fit) -> Fit:
         """Merge two factors or drop one, and let the others make up for it."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import chain, repeat
 
 from countfactor.solvers.driver import Ascent, Schedule, climb
 from countfactor.solvers.ebpmf.moves import Moves
@@ -9,6 +10,7 @@ from countfactor.solvers.ebpmf.sweeps import Fit
 
 # Moves are tried once sweeps gain less than this share of the ELBO.
 _LEVEL_TOL = 2e-5
+_FIRST_SWEEPS = 4
 
 
 def ascend(moves: Moves, start: Fit, schedule: Schedule, *, prune: bool) -> Ascent[Fit]:
@@ -16,7 +18,8 @@ def ascend(moves: Moves, start: Fit, schedule: Schedule, *, prune: bool) -> Asce
     level = replace(schedule, tol=max(schedule.tol, _LEVEL_TOL))
 
     def swept(ascent: Ascent[Fit], until: Schedule) -> Ascent[Fit]:
-        return climb(moves.sweeps.advance, replace(ascent, converged=False), until)
+        ascent = climb(moves.sweeps.advance, replace(ascent, converged=False), until)
+        return replace(ascent, state=moves.without_vanished(ascent.state)) if prune else ascent
 
     def moved(ascent: Ascent[Fit], move: Callable[[Fit], Fit]) -> Ascent[Fit]:
         done = len(ascent.objectives)
@@ -25,10 +28,13 @@ def ascend(moves: Moves, start: Fit, schedule: Schedule, *, prune: bool) -> Asce
         restarted = replace(ascent, converged=False, trail=())
         return climb(lambda *_: fit, restarted, replace(schedule, max_iter=done + 1))
 
-    ascent = swept(Ascent(start), level)
-    while prune and (smaller := moved(ascent, moves.pruned)) is not ascent:
-        while smaller is not ascent:
-            ascent, smaller = smaller, moved(smaller, moves.pruned)
+    ascent = swept(Ascent(start), replace(level, max_iter=min(level.max_iter, _FIRST_SWEEPS)))
+    for first in chain([True], repeat(False)):
+        rank = ascent.state.rank
+        while prune and (smaller := moved(ascent, moves.pruned)) is not ascent:
+            ascent = smaller
+        if not first and ascent.state.rank == rank:
+            break
         ascent = swept(ascent, level)
     ascent = moved(ascent, moves.with_first_nulls)
     for _ in range(2):

@@ -1,12 +1,13 @@
 """Coordinate ascent on ELBO = Σ x log Σₖ Bₖ − Σ E mean − KL − Σ log x!, with extrapolation."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from countfactor.priors import PoissonMeansPrior
 from countfactor.solvers.driver import Pace
-from countfactor.solvers.ebpmf.axis import Axis, exposed
+from countfactor.solvers.ebpmf.axis import Axis, Shares, exposed
 from countfactor.solvers.ebpmf.beliefs import Beliefs, starting_background
 from countfactor.solvers.margins import Marginals
 from countfactor.solvers.multipliers import Multipliers
@@ -48,10 +49,10 @@ class Sweeps:
         """The posteriors given the counts that positive point estimates allocate."""
         rows, columns = parameters.astype(self.dtype).tables
         axis = self.axis(parameters.columns.multipliers)
-        counts = axis.across.share(columns, rows)[1]
+        counts = axis.across.share(columns, rows).counts
         exposure = axis.across.exposure(rows.T.astype(np.float64))
         by_column = self._first(self.families[1], counts, exposure)
-        counts, exposure = axis.share(rows, columns)[1], axis.exposure(by_column.mean)
+        counts, exposure = axis.share(rows, columns).counts, axis.exposure(by_column.mean)
         by_row = self._first(self.families[0], counts, exposure)
         return self.evaluated(by_row, by_column, axis.multipliers)
 
@@ -59,7 +60,7 @@ class Sweeps:
         """Update the rows and then the columns, each from its allocated counts, pushed on."""
         axis, multipliers = self.axis(fit.multipliers).across, fit.multipliers
         rows = _updated(fit.rows, fit.row_counts, fit.plain[0], fit.row_exposure, pace)
-        counts = axis.allocate(fit.columns, rows)[1]
+        counts = axis.allocate(fit.columns, rows).counts
         columns = _updated(fit.columns, counts, fit.plain[1], axis.exposure(rows.mean), pace)
         if self.batches is not None:
             multipliers = improved_multipliers(self.batches, axis.across, rows, columns)
@@ -67,14 +68,14 @@ class Sweeps:
 
     def evaluated(self, rows: Beliefs, columns: Beliefs, multipliers: np.ndarray | None) -> Fit:
         axis, marginals = self.axis(multipliers), self.marginals
-        (totals, counts), exposure = axis.allocate(rows, columns), axis.exposure(columns.mean)
-        elbo = line_values(totals, counts, marginals.row_totals, rows, exposure).sum()
+        shares, exposure = axis.allocate(rows, columns), axis.exposure(columns.mean)
+        elbo = line_values(shares, marginals.row_totals, rows, exposure).sum()
         elbo += marginals.column_totals @ columns.peak - columns.kl.sum() - marginals.log_factorials
         if self.batches is not None:
             elbo -= self.batches.loss(axis.passes, axis.place(rows.mean.T, columns.mean.T))
         objective = float(elbo) if np.isfinite(elbo) else -np.inf
         plain = rows.counts, columns.counts
-        return Fit(rows, columns, multipliers, objective, counts, exposure, plain)
+        return Fit(rows, columns, multipliers, objective, shares.counts, exposure, plain)
 
     def _first(
         self, family: PoissonMeansPrior, counts: np.ndarray, exposure: np.ndarray
@@ -87,13 +88,11 @@ class Sweeps:
 
 
 def line_values(
-    totals: np.ndarray, counts: np.ndarray, observed: np.ndarray, own: Beliefs, exposure: np.ndarray
+    shares: Shares, observed: np.ndarray, own: Beliefs, exposure: np.ndarray, excused: Any = 0.0
 ) -> np.ndarray:
-    """Each line's part of the ELBO, given its allocation and its `observed` total."""
-    values = totals + observed * own.peak - (own.mean * exposure).sum(axis=0) - own.kl
-    # A count whose factors are all null is impossible, though the pass gives it a finite cost.
-    lost = observed - counts.sum(axis=0) > 1e-4 * observed
-    return np.where(lost, -np.inf, values)
+    """Each line's part of the ELBO, given its `observed` total, of which some may be `excused`."""
+    values = shares.log_sum + observed * own.peak - (own.mean * exposure).sum(axis=0) - own.kl
+    return np.where(shares.impossible > excused, -np.inf, values)
 
 
 def improved_multipliers(
