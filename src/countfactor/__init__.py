@@ -20,6 +20,7 @@ _HOMES = {
     "EBPMF": "models.ebpmf",
     "NotCountsWarning": "models.factorization",
     "read": "data.readers",
+    "report": "reporting.page",
     "load": "storage.estimators",
 }
 _SUBMODULES = (

@@ -2,15 +2,18 @@
 
 import click
 
+from countfactor.cli.compare import compare
 from countfactor.cli.console import Commands
 from countfactor.cli.demo import demo
 from countfactor.cli.fit import fit
+from countfactor.cli.rank import rank
+from countfactor.cli.transform import transform
 
 
 @click.group(
     "countfactor",
     cls=Commands,
-    commands=[demo, fit],
+    commands=[demo, fit, compare, rank, transform],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="countfactor", prog_name="countfactor")

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import shlex
 import sys
 import warnings
 from collections.abc import Iterator
@@ -26,6 +27,10 @@ _AS_OPTIONS = {
 class Commands(click.Group):
     """A group in which every failure ends in one line and a non-zero exit."""
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["countfactor.command"] = shlex.join(["countfactor", *args])
+        return super().parse_args(ctx, args)
+
     def main(self, *args: Any, **options: Any) -> NoReturn:  # type: ignore[override]
         try:
             with _notes_shown():
@@ -41,6 +46,10 @@ class Commands(click.Group):
             if os.environ.get("COUNTFACTOR_TRACEBACK"):
                 raise
             _fail(f"Error: {_cause(error)}", error, 1)
+
+
+def command_line() -> str:
+    return click.get_current_context().meta["countfactor.command"]
 
 
 def say(text: str) -> None:

@@ -9,7 +9,7 @@ import click
 import countfactor as cf
 from countfactor.cli import options
 from countfactor.cli.console import say
-from countfactor.cli.fit import FIT_FILES, write_fit
+from countfactor.cli.fit import FIT_FILES, say_fitted, write_fit
 from countfactor.cli.results import Results
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from countfactor.simulate import Simulation
 
 _CELLS, _GENES, _PROGRAMS = 2000, 2000, 6
+_RECOVERED = 0.95
 
 
 @click.command(short_help="Recover known programs from simulated cells.")
@@ -31,14 +32,19 @@ def demo(output: Path | None, force: bool, random_state: int, n_jobs: int | None
     adata = _named(truth)
     say(f"Simulated {_CELLS:,} cells × {_GENES:,} genes from {_PROGRAMS} programs")
 
-    started = time.perf_counter()
-    model = cf.PoissonNMF(_PROGRAMS, random_state=random_state, n_jobs=n_jobs).fit(adata)
-    seconds = time.perf_counter() - started
-    if results is not None:
-        write_fit(results, model, adata, adata.obs["program"], seconds)
+    model, started = cf.PoissonNMF(_PROGRAMS), time.perf_counter()
+    model.set_params(random_state=random_state, n_jobs=n_jobs).fit(adata)
+    say_fitted(model, started)
     matches, correlations = truth.recovery(model.embedding_)
+    say("\nTrue program  Fitted factor  Correlation across cells")
     for program, (factor, correlation) in enumerate(zip(matches, correlations, strict=True)):
-        say(f"program_{program}  factor_{factor}  {correlation:.3f}")
+        say(f"program_{program:<5} factor_{factor:<7} {correlation:.3f}")
+    recovered = (correlations > _RECOVERED).sum()
+    say(f"Recovered {recovered} of {_PROGRAMS} programs with a correlation above {_RECOVERED}\n")
+    if results is None:
+        say("Add -o DIR for the factors as CSV files and a report.")
+    else:
+        write_fit(results, model, adata, adata.obs["program"], "Simulated cells")
 
 
 def _named(truth: "Simulation") -> "AnnData":

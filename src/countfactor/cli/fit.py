@@ -9,7 +9,7 @@ import click
 
 import countfactor as cf
 from countfactor.cli import options
-from countfactor.cli.console import say
+from countfactor.cli.console import command_line, say
 from countfactor.cli.inputs import Source, labels, with_source
 from countfactor.cli.models import MODELS, build, given, parse_setting
 from countfactor.cli.results import Results
@@ -41,7 +41,7 @@ FIT_FILES = ("model.h5", "embedding.csv", "components.csv", "report.html")
 )
 @options.batch
 @click.option("--groups", metavar="COLUMN", help="Labels of samples, to group the report's plot.")
-@click.option("--max-iter", type=click.IntRange(min=1), metavar="N", help="The most iterations.")
+@options.max_iter
 @click.option("--tol", type=click.FloatRange(min=0), metavar="X", help="The stopping tolerance.")
 @click.option("--n-init", type=click.IntRange(min=1), metavar="N", help="Keep the best of N fits.")
 @options.seed
@@ -63,23 +63,38 @@ def fit(
     INPUT is an .h5ad file or .zarr store, a Cell Ranger folder or .h5 file, an .mtx or .npz file,
     or a .csv or .tsv table. Its rows are the samples, unless you give --transpose.
     """
-    if own_settings and model == "auto":
-        raise click.UsageError("--set needs a --model other than auto.")
+    tuning = given({name: shared_settings[name] for name in ("max_iter", "tol", "n_init")})
+    if model == "auto" and (own_settings or tuning):
+        option = "set" if own_settings else next(iter(tuning)).replace("_", "-")
+        raise click.UsageError(f"--{option} needs a --model other than auto.")
     results = Results.claim(output, FIT_FILES, force, [source.path])
     settings = given(shared_settings) | dict(own_settings)
     estimator = None if model == "auto" else build(model, settings)
     adata = source.read(counts=estimator is None or estimator.takes_counts)
     batches, grouping = labels(adata, batch, "--batch"), labels(adata, groups, "--groups")
+    if grouping is not None:
+        from countfactor.pl.row_order import checked_groups
+
+        grouping = checked_groups(grouping, adata.n_obs, None)
 
     started = time.perf_counter()
     if estimator is None:
         estimator = cf.auto(adata, batch=batches, **settings)
     else:
         estimator.fit(adata, batch=batches)
-    write_fit(results, estimator, adata, grouping, time.perf_counter() - started)
+    if (comparison := getattr(estimator, "comparison_", None)) is not None:
+        say(comparison.explanation)
+    say_fitted(estimator, started)
+    write_fit(results, estimator, adata, grouping, source.path.resolve().name)
 
 
-def write_fit(results: Results, model: Any, adata: "AnnData", groups: Any, seconds: float) -> None:
+def say_fitted(model: Any, started: float) -> None:
+    factors = f"{model.n_components_} factor{'' if model.n_components_ == 1 else 's'}"
+    say(f"Fitted {type(model).__name__} with {factors} in {time.perf_counter() - started:.1f} s")
+
+
+def write_fit(results: Results, model: Any, adata: "AnnData", groups: Any, title: str) -> None:
+    """The report comes last, so that no failure in it can cost the fit."""
     from countfactor.cli.tables import write_factors
 
     results.publish(
@@ -93,5 +108,11 @@ def write_fit(results: Results, model: Any, adata: "AnnData", groups: Any, secon
             ),
         }
     )
-    say(f"Fitted {type(model).__name__} with {model.n_components_} factors in {seconds:.1f} s")
-    say(f"Wrote {', '.join(FIT_FILES[:3])} to {results.folder}")
+    say(f"Wrote {', '.join(FIT_FILES[:-1])} to {results.folder}")
+    page = results.folder / FIT_FILES[-1]
+    try:
+        cf.report(model, adata, page, groups=groups, title=title, command=command_line())
+    except BaseException as error:
+        error.add_note(f"The fit is saved in {results.folder}, but has no report.")
+        raise
+    say(f"Wrote {page}")

@@ -7,16 +7,15 @@ import click
 
 import countfactor as cf
 
-MODELS = {
+COUNT_MODELS = {
     "poisson": "PoissonNMF",
     "log1p": "Log1pNMF",
     "nb": "NegativeBinomialNMF",
     "glmpca": "GLMPCA",
     "ebpmf": "EBPMF",
     "log-ebmf": "LogEBMF",
-    "gaussian": "GaussianNMF",
-    "ebmf": "EBMF",
 }
+MODELS = COUNT_MODELS | {"gaussian": "GaussianNMF", "ebmf": "EBMF"}
 
 
 def build(name: str, settings: dict[str, Any]) -> Any:

@@ -40,6 +40,22 @@ class Rank(click.ParamType):
         return self.name
 
 
+class Several(click.ParamType):
+    """Values separated by commas."""
+
+    name = "list"
+
+    def __init__(self, each: click.ParamType) -> None:
+        self.each = each
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> list[Any]:
+        items = dict.fromkeys(item.strip() for item in value.split(","))
+        return [self.each.convert(item, param, ctx) for item in items]
+
+
+max_iter = click.option(
+    "--max-iter", type=click.IntRange(min=1), metavar="N", help="The most iterations of a fit."
+)
 seed = click.option(
     "--seed",
     "random_state",

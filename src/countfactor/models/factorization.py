@@ -22,6 +22,7 @@ from countfactor.models.arguments import Start, checked_start, positions
 from countfactor.models.feature_matching import match_features, text_names
 from countfactor.models.observations import Observations, checked_size_factors, coded_batches
 from countfactor.models.progress import compilation_notice, progress_bar
+from countfactor.models.summary import NotebookSummary
 from countfactor.solvers.driver import Ascent, Schedule
 from countfactor.solvers.margins import Marginals
 from countfactor.solvers.passes import Passes
@@ -34,7 +35,9 @@ class NotCountsWarning(UserWarning):
 
 
 @dataclass(eq=False, repr=False)
-class Factorization(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC):
+class Factorization(
+    NotebookSummary, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC
+):
     """X (n × p) ≈ link⁻¹(`embedding_` @ `components_`).
 
     Parameters

@@ -12,6 +12,7 @@ ESTIMATORS = {
     "NegativeBinomialNMF": "models.negative_binomial_nmf",
     "GLMPCA": "models.glmpca",
     "GaussianNMF": "models.gaussian_nmf",
+    "EBPMF": "models.ebpmf",
 }
 # Dataclasses and named tuples, which are rebuilt from their fields.
 RECORDS = {

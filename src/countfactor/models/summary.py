@@ -1,0 +1,65 @@
+"""A fitted estimator in a few words, which is also how a notebook shows it."""
+
+from html import escape
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from countfactor.factor_names import factor_names
+from countfactor.models.leading_features import feature_labels, feature_weights, leading_features
+
+
+def fit_facts(model: Any) -> dict[str, str]:
+    stop = "converged" if model.converged_ else "stopped before converging"
+    facts = {
+        "Data": f"{len(model.embedding_):,} samples × {model.n_features_in_:,} features",
+        "Factors": str(model.n_components_),
+        "Iterations": f"{model.n_iter_:,}, {stop}",
+    }
+    for label, name in ("Log-likelihood", "log_likelihood_"), ("ELBO", "elbo_"):
+        if hasattr(model, name):
+            facts[label] = f"{getattr(model, name):,.1f}"
+    if model.batch_labels_ is not None:
+        facts["Batches"] = f"{len(model.batch_labels_):,}"
+    return facts
+
+
+def factor_shares(model: Any) -> np.ndarray | None:
+    """Each factor's mean proportion in a sample, for the models that have topics."""
+    return model.topics()[0].mean(axis=0) if hasattr(model, "topics") else None
+
+
+def summary_html(model: Any) -> str:
+    facts = " · ".join(f"{label}: {value}" for label, value in fit_facts(model).items())
+    parts = [f"<p><code>{escape(repr(model))}</code><br>{escape(facts)}</p>"]
+    if (comparison := getattr(model, "comparison_", None)) is not None:
+        parts.append(f'<p style="white-space: pre-line">{escape(comparison.explanation)}</p>')
+    if model.n_components_:
+        parts.append(_factor_table(model).to_html(escape=True, max_rows=60, justify="left"))
+    # Names must not be read as TeX by the notebook either.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def _factor_table(model: Any) -> pd.DataFrame:
+    table = pd.DataFrame(index=factor_names(model.n_components_))
+    if (shares := factor_shares(model)) is not None:
+        table["Mean proportion"] = [f"{share:.1%}" for share in shares]
+    leading = feature_labels(model)[leading_features(feature_weights(model)[0], 6)]
+    table["Leading features"] = [", ".join(map(str, row)) for row in leading]
+    return table
+
+
+class NotebookSummary:
+    """Replaces scikit-learn's diagram of the settings once the estimator is fitted."""
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        bundle = super()._repr_mimebundle_(**options)  # type: ignore[misc]
+        if "text/html" in bundle and hasattr(self, "embedding_"):
+            bundle["text/html"] = summary_html(self)
+        return bundle
+
+    @property
+    def _repr_html_(self) -> Any:
+        diagram = super()._repr_html_  # type: ignore[misc]
+        return (lambda: summary_html(self)) if hasattr(self, "embedding_") else diagram

@@ -1,0 +1,80 @@
+"""The colours, axes and labels that the figures share."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import matplotlib.pyplot as plt
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
+from matplotlib.figure import Figure
+
+# Okabe and Ito's seven, then each time the colour farthest from all before it under normal vision
+# and the three dichromacies, as simulated by Machado, Oliveira and Fernandes (2009).
+PALETTE = (
+    *("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#551100"),
+    *("#332255", "#00FFBB", "#665566", "#884422", "#CCDDFF", "#99BB66", "#003399", "#8888FF"),
+    *("#553333", "#DDAABB", "#997744", "#88EE77", "#7766DD", "#CC2288", "#772277", "#44DD99"),
+    *("#446644", "#999944", "#550077", "#FF77DD", "#AA4400", "#6644BB"),
+)
+BLUE, VERMILION, GREY, INK = PALETTE[0], PALETTE[5], "#999999", "#333333"
+# Users' names are never read as TeX.
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+_LONGEST_LABEL = 32
+_new_figure: ContextVar[Any] = ContextVar("new_figure", default=plt.figure)
+
+
+@contextmanager
+def off_screen() -> Iterator[None]:
+    """Within this, new figures are unknown to pyplot, and so to windows and notebooks."""
+    token = _new_figure.set(Figure)
+    try:
+        yield
+    finally:
+        _new_figure.reset(token)
+
+
+def factor_color(factor: int) -> str:
+    return PALETTE[factor % len(PALETTE)]
+
+
+def ink_on(background: Any) -> str:
+    red, green, blue = to_rgb(background)
+    return "black" if 0.299 * red + 0.587 * green + 0.114 * blue > 0.5 else "white"
+
+
+def axes(ax: Axes | None, size: tuple[float, float]) -> Axes:
+    """`ax`, or a new figure's, without its top and right edges."""
+    if ax is None:
+        ax = _new_figure.get()(figsize=size, layout="constrained").subplots()
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def notice(ax: Axes | None, text: str) -> Axes:
+    """Say why there is nothing to draw."""
+    ax = axes(ax, (5, 1))
+    ax.text(0.5, 0.5, text, ha="center", va="center", color=INK, transform=ax.transAxes)
+    ax.set_axis_off()
+    return ax
+
+
+def shortened(names: Iterable[Any]) -> list[str]:
+    texts = ("".join(c if c.isprintable() else " " for c in str(name)) for name in names)
+    half = _LONGEST_LABEL // 2
+    return [t if len(t) <= _LONGEST_LABEL else f"{t[:half]}…{t[1 - half :]}" for t in texts]
+
+
+def renamed(features: Iterable[Any], labels: Any) -> list[str]:
+    return shortened(relabelled(features, labels))
+
+
+def relabelled(features: Iterable[Any], labels: Any) -> list[str]:
+    """Each feature's entry in `labels`, a Series or dict by feature name, or else its name."""
+    if labels is None:
+        return [str(feature) for feature in features]
+    if not hasattr(labels, "items"):
+        raise ValueError('labels must be a Series or dict by feature name, as adata.var["symbol"].')
+    known = {name: label for name, label in labels.items() if isinstance(label, str) and label}
+    return [known.get(feature, str(feature)) for feature in features]

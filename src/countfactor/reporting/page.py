@@ -1,0 +1,119 @@
+"""Fills the page's template."""
+
+import os
+import platform
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from countfactor import pl
+from countfactor.data.containers import is_anndata
+from countfactor.files import atomic_path
+from countfactor.interpret.markers import markers as find_markers
+from countfactor.models.summary import fit_facts
+from countfactor.pl.row_order import checked_groups
+from countfactor.pl.style import relabelled
+from countfactor.reporting import factor_tables
+from countfactor.reporting.figures import inline_figure
+
+_PACKAGES = ("countfactor", "numpy", "scipy", "numba", "scikit-learn")
+
+
+def report(
+    model: Any,
+    X: Any,
+    path: str | os.PathLike[str],
+    *,
+    groups: Any = None,
+    labels: Any = None,
+    markers: pd.DataFrame | None = None,
+    title: str | None = None,
+    command: str | None = None,
+) -> Path:
+    """Write one HTML file that needs no network, and return its path.
+
+    It has the evidence for the choice of model, the structure plot, each factor's markers in a
+    searchable table, and the settings that repeat the run.
+
+    Parameters
+    ----------
+    model : a fitted estimator
+    X : the matrix that it was fitted to
+    groups : a label for each sample, or the name of a column of `X.obs`
+    labels : Series or dict
+        What to call each feature. By default, the gene symbols in `X.var`, if it has them.
+    markers : DataFrame
+        By default, `cf.markers(model, X)`. A model that is not of counts lists weights instead.
+    title : str
+        The page's heading.
+    command : str
+        The shell command that repeats the run.
+    """
+    check_is_fitted(model)
+    if isinstance(groups, str) and is_anndata(X):
+        if groups not in X.obs:
+            raise ValueError(f"groups: X.obs has no column {groups!r}; it has {list(X.obs)}.")
+        groups = X.obs[groups]
+    if groups is not None:
+        groups = checked_groups(groups, len(model.embedding_), model.sample_names_)
+    labels = factor_tables.gene_symbols(X) if labels is None else labels
+    if markers is None and model.takes_counts and model.n_components_:
+        markers = find_markers(model, X)
+
+    page = _template().render(
+        title=title or f"{type(model).__name__} report",
+        model_name=type(model).__name__,
+        facts=fit_facts(model),
+        converged=model.converged_,
+        comparison=getattr(model, "comparison_", None),
+        scores=None,
+        structure=inline_figure(pl.structure, model, groups=groups),
+        convergence=inline_figure(pl.convergence, model),
+        **_factors(model, markers, labels, groups),
+        command=command,
+        code=_code(model),
+        versions={"Python": platform.python_version(), **{p: version(p) for p in _PACKAGES}},
+    )
+    path = Path(path).expanduser()
+    with atomic_path(path) as partial:
+        partial.write_text(page, encoding="utf-8", errors="replace")
+    return path
+
+
+def _factors(model: Any, markers: pd.DataFrame | None, labels: Any, groups: Any) -> dict[str, Any]:
+    if markers is None:
+        rows, heatmap = factor_tables.leading_rows(model), None
+    else:
+        heatmap = inline_figure(pl.marker_heatmap, markers, labels=labels)
+        rows = factor_tables.marker_rows(markers, model.n_components_)
+    rows = rows.assign(label=relabelled(rows["feature"], labels))
+    return {
+        "factors": factor_tables.overview(model, rows, groups),
+        "rows": list(rows.itertuples(index=False)),
+        "rows_per_factor": factor_tables.rows_per_factor(model.n_components_),
+        "tested": markers is not None,
+        "relabelled": labels is not None,
+        "heatmap": heatmap,
+    }
+
+
+def _code(model: Any) -> str:
+    chosen = model.get_params(deep=False)
+    settings = "".join(f"    {name}={value!r},\n" for name, value in chosen.items())
+    batch = "" if model.batch_labels_ is None else ", batch=batch"
+    return f"model = cf.{type(model).__name__}(\n{settings}).fit(X{batch})"
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("countfactor.reporting"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("report.html")
