@@ -95,11 +95,16 @@ class Passes:
             totals[batch] = self.backend.to_host(sums.totals)
         return totals
 
-    def column_step(self, formula: Formula, placed: Placed, rule: StepRule) -> Values:
-        """The columns' factors after one Newton step."""
+    def column_step(
+        self, formula: Formula, placed: Placed, rule: StepRule, *extra: Pairing
+    ) -> Values:
+        """The columns' factors after one Newton step. The `extra` entries join the matrix's."""
         if self.matrix.runner.resident:
-            return self.backend.step(formula, self._column_pairings(placed), rule, scored=False)[1]
+            pairings = [*self._column_pairings(placed), *extra]
+            return self.backend.step(formula, pairings, rule, scored=False)[1]
         sums = self._column_sums(formula, placed, rule.free, 2)
+        if extra:
+            sums += self.backend.sums(formula, extra, rule.free, 2)
         return self.backend.solve(sums, placed.columns.factors, rule)
 
     def with_matrix(self, matrix: Matrix) -> Self:
