@@ -214,7 +214,7 @@ class Factorization(
 
     def _tune(self, X: Any, init: Any, **arguments: Any) -> Self:
         """Take over the fit of a copy with the open settings filled in; ours stay as given."""
-        from countfactor.selection.automatic import tuned
+        from countfactor.selection.choosing import tuned
 
         if init is not None:
             raise ValueError(f"init cannot be used with {self._open_settings()[0]}='auto'.")

@@ -1,5 +1,6 @@
 """Matplotlib figures. Each function takes `ax`, draws on it or on a new one, and returns it."""
 
+from countfactor.pl.comparison import held_out
 from countfactor.pl.features import marker_heatmap, top_features, volcano
 from countfactor.pl.fits import convergence, factor_agreement, fitted_against
 from countfactor.pl.memberships import structure
@@ -11,6 +12,7 @@ __all__ = [
     "convergence",
     "factor_agreement",
     "fitted_against",
+    "held_out",
     "marker_heatmap",
     "scree",
     "structure",

@@ -1,65 +1,68 @@
 """The model that the data support: its family, rank and scale."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
+from dataclasses import fields
 from typing import Any
 
-from sklearn.base import clone
-
+import countfactor
+from countfactor.checks import require_choice
 from countfactor.models.factorization import Factorization
-from countfactor.models.glmpca import GLMPCA
-from countfactor.models.log1p_nmf import Log1pNMF
-from countfactor.models.negative_binomial_nmf import NegativeBinomialNMF
 from countfactor.models.poisson_nmf import PoissonNMF
-from countfactor.selection.comparison import tabulated
+from countfactor.selection.choosing import check_settings, chosen
 from countfactor.selection.dataset import Dataset
-from countfactor.selection.search import Search, name_of, simplest
-from countfactor.selection.splits import split
-from countfactor.selection.trials import BASELINE, Bench
-from countfactor.spectrum.rank import estimate_rank
+
+# From the simplest on: the earlier of two families wins if they are within noise.
+_FAMILIES: dict[str, list[tuple[str, dict[str, str]]]] = {
+    "poisson": [("PoissonNMF", {})],
+    "ebpmf": [("EBPMF", {})],
+    "log1p": [("Log1pNMF", {"c": "auto"})],
+    "nb": [("NegativeBinomialNMF", {})],
+    "glmpca": [("GLMPCA", {}), ("GLMPCA", {"family": "negative_binomial"})],
+    "log-ebmf": [("LogEBMF", {"pseudocount": "auto"})],
+}
 
 
 def auto(
     X: Any,
     *,
+    families: Collection[str] = ("poisson", "log1p", "nb", "glmpca"),
     n_components: int | str = "auto",
     weights: Any = None,
     size_factors: Any = None,
     batch: Any = None,
-    random_state: Any = 0,
-    n_jobs: int | None = None,
-    device: str = "cpu",
-    verbose: bool | None = None,
+    **settings: Any,
 ) -> Factorization:
-    """Choose a model on held-out counts, and fit it to all of X. The evidence is `comparison_`."""
-    shared = {"random_state": random_state, "n_jobs": n_jobs, "device": device, "verbose": verbose}
-    data = Dataset.of(X, weights=weights, size_factors=size_factors, batch=batch)
+    """Choose a model on held-out counts, and fit it to all of X. The evidence is `comparison_`.
+
+    The family, the rank, log1p's c and the pseudocount are searched. Within noise, fewer factors
+    and the simpler family win. A large matrix is searched on a sample of its rows and features.
+
+    Args:
+        X: Samples × features, raw counts. NaN is a missing entry.
+        families: Any of "poisson", "ebpmf", "log1p", "nb", "glmpca" and "log-ebmf".
+        n_components: A number fixes the rank.
+        weights, size_factors, batch: As for `fit`.
+        settings: Any that the estimators share, such as `random_state`, `n_jobs` or `verbose`.
+    """
+    shared = [field.name for field in fields(Factorization)]
+    for name in settings:
+        require_choice("Each setting of auto", name, shared)
+    check_settings(PoissonNMF(n_components, **settings))
+    templates = [
+        getattr(countfactor, name)(n_components, **own, **settings)
+        for family in _checked_families(families)
+        for name, own in _FAMILIES[family]
+    ]
+    per_row = {"size_factors": size_factors, "batch": batch}
+    data = Dataset.of(X, weights=weights, memory_limit=settings.get("memory_limit"), **per_row)
     data.require_counts("auto")
-    families = (PoissonNMF, Log1pNMF, NegativeBinomialNMF, GLMPCA)
-    return _chosen([family(n_components, **shared) for family in families], data)
+    return chosen(templates, data)
 
 
-def tuned(estimator: Any, X: Any, **arguments: Any) -> Factorization:
-    """A fitted copy of an estimator, with its settings of "auto" chosen on held-out data."""
-    return _chosen([estimator], Dataset.of(X, signed=estimator.takes_signed, **arguments))
-
-
-def _chosen(templates: Sequence[Any], data: Dataset) -> Factorization:
-    first = templates[0]
-    splits = split(data.matrix, "entries", None, None, first.random_state, 1.5)
-    bench = Bench(splits, data.per_row, first.takes_counts, n_jobs=first.n_jobs)
-    search = Search(bench, min(data.matrix.shape), lambda name: None)
-    free = first.n_components == "auto"
-    rank = max(1, estimate_rank(data.matrix).rank) if free else first.n_components
-    found = [search.at(template, n_components=rank) for template in templates]
-    choice = simplest(found, 2)
-    if free:
-        choice = search.best_rank(choice)
-    if choice.error is not None:
-        raise choice.error
-    template = next(t for t in templates if type(t) is type(choice.estimator))
-    model = clone(template).set_params(n_components=choice.estimator.n_components)
-    model.fit(data.matrix, **data.per_row)
-    trials = search.trials | ({BASELINE: bench.baseline} if bench.baseline else {})
-    best = name_of(choice.estimator)
-    model.comparison_ = tabulated(bench, trials, best, [f"Chose {best}."])
-    return model
+def _checked_families(families: Any) -> list[str]:
+    asked = [families] if isinstance(families, str) else families
+    if not isinstance(asked, Collection) or not len(asked):
+        raise ValueError(f"families must list some of {', '.join(_FAMILIES)}, not {families!r}.")
+    for family in asked:
+        require_choice("Each of families", family, _FAMILIES)
+    return [family for family in _FAMILIES if family in asked]

@@ -70,6 +70,6 @@ def _check_models(models: Any) -> None:
 def _verdict(trials: dict[str, Trial], best: str, second: str) -> str:
     if trials[second].error is not None:
         return "Every model failed, so only the baseline has a score."
-    delta, error = trials[best].against(trials[second])
+    delta, error = trials[best].against(trials[second], tamed=True)
     doubt = ", which is within noise" if delta <= 2 * error else ""
     return f"{best} scores highest, {margin(trials[best], trials[second])} above {second}{doubt}."

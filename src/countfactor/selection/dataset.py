@@ -1,6 +1,6 @@
 """A matrix together with the arguments of `fit` that describe its rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -22,18 +22,19 @@ class Dataset:
         X: Any,
         *,
         signed: bool = False,
+        memory_limit: Any = None,
         weights: Any = None,
         size_factors: Any = None,
         batch: Any = None,
         covariates: Any = None,
     ) -> Self:
-        matrix, per_row = as_matrix(X, weights=weights, signed=signed), {}
+        matrix = as_matrix(X, weights=weights, signed=signed, memory_limit=memory_limit)
+        per_row = {}
         if size_factors is not None:
             per_row["size_factors"] = checked_size_factors(size_factors, matrix)
         if batch is not None:
             codes, labels = coded_batches(batch, matrix)
             per_row["batch"] = np.asarray(labels)[codes]
-            matrix = matrix.grouped(codes)
         if covariates is not None:
             per_row["covariates"] = checked_covariates(covariates, matrix)
         return cls(matrix, per_row)
@@ -41,11 +42,7 @@ class Dataset:
     def require_counts(self, caller: str) -> None:
         if fractional := self.matrix.summary.fractional:
             raise ValueError(
-                f"{caller} scores raw counts, but {fractional:,} values of X are not whole numbers. "
-                "Give it the counts before any normalisation; for real values, use "
+                f"{caller} scores raw counts, but {fractional:,} values of X are not whole "
+                "numbers. Give it the counts before any normalisation; for real values, use "
                 "EBMF('auto') or estimate_rank."
             )
-
-    def take_rows(self, rows: np.ndarray) -> Self:
-        per_row = {name: values[rows] for name, values in self.per_row.items()}
-        return replace(self, matrix=self.matrix.take_rows(rows).in_memory(), per_row=per_row)

@@ -13,6 +13,7 @@ from countfactor.models.factorization import Factorization
 SAFEGUARD = 0.01
 # Entries are dealt into a prime number of groups, so that none follows a row or a column.
 _GROUPS, _ROW_STRIDE = 8191, 5063
+_WILD_SHARE = 0.001
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,18 @@ class Scores:
     def mean(self) -> float:
         return float(self.sums.sum() / self.weights.sum())
 
-    def against(self, other: Self) -> tuple[float, float]:
-        """The mean difference from other scores of the same entries, and its standard error."""
+    def against(self, other: Self, *, tamed: bool = False) -> tuple[float, float]:
+        """The mean difference from other scores of the same entries, and its standard error.
+
+        One wild prediction makes the error as large as the difference, however large that is.
+        A `tamed` error gives the few most extreme groups no more weight than the next.
+        """
         delta, groups = self.mean - other.mean, max(2, int(np.count_nonzero(self.weights)))
-        residuals = self.sums - other.sums - delta * self.weights
+        differences = self.sums - other.sums
+        if tamed:
+            limit = np.quantile(np.abs(differences[self.weights > 0]), 1 - _WILD_SHARE)
+            differences = np.clip(differences, -limit, limit)
+        residuals = differences - differences.sum() / self.weights.sum() * self.weights
         spread = np.sqrt(np.square(residuals).sum() * groups / (groups - 1))
         return delta, float(spread / self.weights.sum())
 
@@ -84,18 +93,24 @@ def negative_squared_error(
     return -np.square(x - model.expected_at(rows, columns))
 
 
-def score(model: Factorization, test: Matrix, rule: Rule) -> Scores:
+def score(model: Factorization, test: Matrix, rule: Rule, by_column: np.ndarray | None) -> Scores:
     """Score the stored entries of `test`."""
     rows = test.split(np.arange(test.shape[0]))
-    return test.runner.total(_score_block, test.blocks, rows, model=model, rule=rule)
+    return test.runner.total(
+        _score_block, test.blocks, rows, model=model, rule=rule, by_column=by_column
+    )
 
 
-def _score_block(block: Block, rows: np.ndarray, model: Factorization, rule: Rule) -> Scores:
+def _score_block(
+    block: Block, rows: np.ndarray, model: Factorization, rule: Rule, by_column: np.ndarray | None
+) -> Scores:
     entries, total = block.by_row, Scores(np.zeros(_GROUPS), np.zeros(_GROUPS))
     for run in runs_of_equal_cost(entries.indptr, PIECE_ENTRIES):
         piece = entries.row_range(run)
         i, j = np.repeat(rows[run], piece.lengths), piece.indices.astype(np.intp)
         groups, weights = (i * _ROW_STRIDE + j) % _GROUPS, piece.weights_or_ones()
+        if by_column is not None:
+            weights = weights * by_column[j]
         with np.errstate(all="ignore"):
             values = weights * rule(model, piece.values.astype(np.float64), i, j)
         total += Scores(np.bincount(groups, values, _GROUPS), np.bincount(groups, weights, _GROUPS))

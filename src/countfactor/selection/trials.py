@@ -38,11 +38,11 @@ class Trial:
     def n_components(self) -> int | None:
         return max((fit.n_components_ for fit in self.fits), default=None)
 
-    def against(self, other: "Trial") -> tuple[float, float]:
+    def against(self, other: "Trial", *, tamed: bool = False) -> tuple[float, float]:
         """The difference in score, and its paired standard error."""
         if self.scores is None or other.scores is None:
             return np.nan, np.nan
-        return self.scores.against(other.scores)
+        return self.scores.against(other.scores, tamed=tamed)
 
 
 @dataclass
@@ -53,6 +53,8 @@ class Bench:
     per_row: dict[str, np.ndarray]
     counts: bool = True
     safeguard: float = SAFEGUARD
+    # What each feature's scores are weighted by, besides the entries' own weights.
+    column_weights: np.ndarray | None = None
     n_jobs: int | None = None
     baseline: Trial | None = field(init=False, default=None)
 
@@ -90,7 +92,7 @@ class Bench:
 
     def _scores(self, fits: Sequence[Factorization]) -> Scores:
         first, *others = (
-            scores.score(fit, split.test, rule)
+            scores.score(fit, split.test, rule, self.column_weights)
             for fit, split, rule in zip(fits, self.splits, self._rules, strict=True)
         )
         total = sum(others, first)
@@ -105,4 +107,7 @@ def _fitted(estimator: Any, split: Split, init: Init, per_row: dict[str, Any]) -
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.simplefilter("ignore", NotCountsWarning)
         arguments = per_row if init is None else {**per_row, "init": init}
-        return clone(estimator).fit(split.train, **arguments)
+        copy = clone(estimator)
+        # A checkpoint belongs to the fit of all the data.
+        copy.checkpoint = None
+        return copy.fit(split.train, **arguments)

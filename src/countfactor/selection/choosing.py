@@ -1,0 +1,121 @@
+"""From estimators with settings of "auto" to one model, fitted to all of the data."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from countfactor.models.factorization import Factorization
+from countfactor.selection.comparison import tabulated
+from countfactor.selection.dataset import Dataset
+from countfactor.selection.explanation import explained
+from countfactor.selection.progress import trial_counter
+from countfactor.selection.sampling import sample
+from countfactor.selection.search import Search, beats, first_within_noise, name_of
+from countfactor.selection.splits import split
+from countfactor.selection.trials import BASELINE, Bench, Trial
+from countfactor.selection.walks import RankLimits, Walk, race
+from countfactor.spectrum.rank import estimate_rank
+
+_MOST_RANK, _MOST_SPECTRAL_RANK, _ENTRIES_PER_NONZERO = 100, 30, 2
+# A more elaborate family must be ahead by this many standard errors.
+_FAMILY_ERRORS = 2
+
+
+def tuned(estimator: Any, X: Any, **arguments: Any) -> Factorization:
+    """A fitted copy of an estimator, with its settings of "auto" chosen on held-out data."""
+    check_settings(estimator)
+    options = {"signed": estimator.takes_signed, "memory_limit": estimator.memory_limit}
+    return chosen([estimator], Dataset.of(X, **options, **arguments))
+
+
+def check_settings(template: Any) -> None:
+    """Refuse a bad setting before the search, rather than once in every trial."""
+    clone(template).set_params(**dict.fromkeys(template._open_settings(), 1))._check_settings()
+
+
+def chosen(templates: Sequence[Any], data: Dataset) -> Factorization:
+    """`templates` run from the simplest family on, and agree in their shared settings."""
+    first = templates[0]
+    rng = np.random.default_rng(first.random_state)
+    part = sample(data, rng, in_memory=first.memory_limit is None)
+    matrix, whole = part.data.matrix, part.data.matrix.shape == data.matrix.shape
+    splits = split(matrix, "entries", None, None, rng, _ENTRIES_PER_NONZERO)
+    limits = RankLimits(min(_MOST_RANK, *matrix.shape), resolution=0.05 if whole else 0.2)
+    with trial_counter(first.verbose) as watch:
+        bench = Bench(
+            splits,
+            part.data.per_row,
+            counts=first.takes_counts,
+            column_weights=part.column_weights,
+            n_jobs=first.n_jobs,
+        )
+        spectral = _spectral_rank(first, part.data, rng)
+        search = Search(bench, watch)
+        walks = _walked(search, templates, spectral or 1, limits)
+    winner = _winner(walks)
+    if winner.choice.error is not None:
+        raise walks[0].choice.error or winner.choice.error
+
+    lines = explained(winner, walks, spectral)
+    if not whole:
+        lines.append("The choice was made on a sample of {:,} × {:,}.".format(*matrix.shape))
+    trials = search.trials | ({} if bench.baseline is None else {BASELINE: bench.baseline})
+    comparison = tabulated(bench, trials, name_of(winner.choice.estimator), lines)
+    model = clone(winner.template).set_params(**winner.settings())
+    model.fit(data.matrix, **data.per_row).comparison_ = comparison
+    return model
+
+
+def _spectral_rank(template: Any, data: Dataset, rng: np.random.Generator) -> int | None:
+    if "n_components" not in template._open_settings():
+        return None
+    options = {"max_rank": _MOST_SPECTRAL_RANK, "random_state": rng, "n_jobs": template.n_jobs}
+    return estimate_rank(data.matrix, **options).rank
+
+
+def _walked(search: Search, templates: Sequence[Any], rank: int, limits: RankLimits) -> list[Walk]:
+    """The first family, which is the cheapest, finds the rank that the others start from."""
+    walks = [Walk(search, templates[0], rank, limits)]
+    race(walks)
+    found = walks[0].choice.estimator.n_components
+    # Overdispersion hides weak factors from a Poisson fit, but not from the spectrum.
+    start = rank if found < rank <= found + 5 else found
+    for template in templates[1:]:
+        if _is_worth_trying(template, walks):
+            walks.append(Walk(search, template, start, limits))
+    race(walks)
+    return walks
+
+
+def _is_worth_trying(template: Any, walks: list[Walk]) -> bool:
+    """A log link with a dispersion is tried only where a dispersion has helped a linear one."""
+    overdispersed = [walk.choice for walk in walks if _has_dispersion(walk.template)]
+    if not (overdispersed and _has_dispersion(template)):
+        return True
+    return beats(overdispersed[0], walks[0].choice, _FAMILY_ERRORS)
+
+
+def _winner(walks: list[Walk]) -> Walk:
+    """The first family within noise of the best, unless another is both smaller and higher."""
+    choices = {walk.choice: walk for walk in walks}
+    undominated = [
+        trial
+        for trial in choices
+        if not any(other.score > trial.score and _size(other) < _size(trial) for other in choices)
+    ]
+    return choices[first_within_noise(undominated, _FAMILY_ERRORS)]
+
+
+def _size(trial: Trial) -> float:
+    """The number of parameters for each feature."""
+    if trial.n_components is None:
+        return np.inf
+    fit = trial.fits[0]
+    extras = hasattr(fit, "intercept_"), hasattr(fit, "pseudocount_"), _has_dispersion(fit)
+    return trial.n_components + sum(extras)
+
+
+def _has_dispersion(estimator: Any) -> bool:
+    return hasattr(estimator, "dispersion") and getattr(estimator, "family", None) != "poisson"

@@ -1,0 +1,110 @@
+"""One family's walk over ranks and scales, and a race between such walks."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from countfactor.selection.search import Search, beats, first_within_noise, highest
+from countfactor.selection.trials import Trial
+
+# The values tried for a setting that scales the counts. Every search starts from 1.
+LADDERS = {
+    "c": (100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001),
+    "pseudocount": tuple(2.0**power for power in range(16, -11, -1)),
+}
+
+
+@dataclass(frozen=True)
+class RankLimits:
+    most: int
+    # Ranks closer than this share are not told apart.
+    resolution: float
+
+
+class Walk:
+    """Chooses the settings that are "auto" in `template`, one trial at each step.
+
+    `choice` has the fewest factors within one standard error of the best, and `ranks` holds the
+    trials that it was chosen from.
+    """
+
+    def __init__(self, search: Search, template: Any, rank: int, limits: RankLimits) -> None:
+        self.search, self.template, self.limits = search, template, limits
+        self.open = [name for name in ("n_components", *LADDERS) if _is_open(template, name)]
+        start = {name: rank if name == "n_components" else 1.0 for name in self.open}
+        self.choice = search.at(template, **start)
+        self.ranks: dict[int, Trial] = {}
+        self.steps = self._steps()
+
+    def settings(self) -> dict[str, Any]:
+        return {name: getattr(self.choice.estimator, name) for name in self.open}
+
+    def is_hopeless(self, leader: Trial) -> bool:
+        """Whether it trails by far more than a change of rank has made up."""
+        if len(self.ranks) < 2:
+            return False
+        *_, second, top = sorted(self.ranks.values(), key=lambda trial: trial.score)
+        return beats(leader, top, 3) and leader.score - top.score > 3 * (top.score - second.score)
+
+    def _steps(self) -> Iterator[Trial]:
+        for stride in (2, 1):
+            for name in LADDERS.keys() & self.open:
+                yield from self._along_ladder(name, stride)
+            if "n_components" in self.open and self.choice not in self.ranks.values():
+                yield from self._along_ranks()
+
+    def _along_ladder(self, name: str, stride: int) -> Iterator[Trial]:
+        ladder, start = LADDERS[name], self.choice
+        for step in (-stride, stride):
+            position = ladder.index(getattr(start.estimator, name))
+            while 0 <= (position := position + step) < len(ladder):
+                trial = self.search.at(start.estimator, **{name: ladder[position]})
+                if improved := beats(trial, self.choice, 0):
+                    self.choice = trial
+                yield trial
+                if not improved:
+                    break
+            if self.choice is not start:
+                return
+
+    def _along_ranks(self) -> Iterator[Trial]:
+        self.ranks = {self.choice.estimator.n_components: self.choice}
+        while rank := self._next_rank():
+            self.ranks[rank] = self.search.at(self.choice.estimator, n_components=rank)
+            self.choice = first_within_noise([self.ranks[k] for k in sorted(self.ranks)], 1)
+            yield self.ranks[rank]
+
+    def _next_rank(self) -> int | None:
+        """Step outwards until the best is enclosed, then halve the gaps on both sides."""
+        best = highest(self.ranks.values())
+        if best.error is not None:
+            return None
+        low, high = self.choice.estimator.n_components, best.estimator.n_components
+        below = max((rank for rank in self.ranks if rank < low), default=None)
+        above = min((rank for rank in self.ranks if rank > high), default=None)
+        if below is None and low > 1:
+            return low - max(1, low // 4)
+        # A model that drops factors by itself has no use for a higher bound.
+        wants_more = best.n_components == high < self.limits.most
+        if above is None and wants_more:
+            return min(high + max(1, high // 4), self.limits.most)
+        close = max(1, self.limits.resolution * low)
+        if below is not None and low - below > close:
+            return (below + low + 1) // 2
+        if above is not None and above - high > close and wants_more:
+            return (high + above) // 2
+        return None
+
+
+def race(walks: Sequence[Walk]) -> None:
+    """Let the walks take turns until each has ended or is hopeless."""
+    running = list(walks)
+    while running:
+        walk = running.pop(0)
+        leader = highest(other.choice for other in walks)
+        if not walk.is_hopeless(leader) and next(walk.steps, None) is not None:
+            running.append(walk)
+
+
+def _is_open(template: Any, name: str) -> bool:
+    return isinstance(value := getattr(template, name, None), str) and value == "auto"
