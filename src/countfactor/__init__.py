@@ -16,6 +16,8 @@ _HOMES = {
     "Log1pNMF": "models.log1p_nmf",
     "NegativeBinomialNMF": "models.negative_binomial_nmf",
     "GLMPCA": "models.glmpca",
+    "EBMF": "models.ebmf",
+    "LogEBMF": "models.log_ebmf",
     "GaussianNMF": "models.gaussian_nmf",
     "EBPMF": "models.ebpmf",
     "NotCountsWarning": "models.factorization",

@@ -20,4 +20,4 @@ from countfactor.priors.poisson_means.point_gamma import PointGamma
 from countfactor.priors.poisson_means.point_mass import PointMass
 from countfactor.priors.posterior import Moments, Posterior
 from countfactor.priors.prior import Prior
-from countfactor.priors.registry import from_state, register, resolve
+from countfactor.priors.registry import from_state, register, resolve, resolve_pair

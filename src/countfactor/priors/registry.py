@@ -33,6 +33,12 @@ def resolve(prior: object, kind: type[Any]) -> Any:
     )
 
 
+def resolve_pair(prior: object, kind: type[Any]) -> tuple[Any, Any]:
+    """The priors of rows and of columns, from one for both or a pair."""
+    rows, columns = prior if isinstance(prior, tuple | list) and len(prior) == 2 else (prior, prior)
+    return resolve(rows, kind), resolve(columns, kind)
+
+
 def from_state(state: Mapping[str, Any]) -> Prior:
     """The inverse of `Prior.to_state`."""
     parameters = dict(state)

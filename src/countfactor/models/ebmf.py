@@ -1,0 +1,299 @@
+"""Empirical Bayes matrix factorization."""
+
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from countfactor import priors
+from countfactor.checks import require_choice, require_number
+from countfactor.data.block import Block
+from countfactor.data.entries import Entries
+from countfactor.data.matrix import Matrix
+from countfactor.likelihoods.gaussian import Gaussian
+from countfactor.models import ebmf_start
+from countfactor.models.arguments import Start
+from countfactor.models.factorization import Factorization
+from countfactor.models.observations import Observations
+from countfactor.solvers.driver import Ascent, Schedule
+from countfactor.solvers.ebmf import baselines
+from countfactor.solvers.ebmf.backfit import Backfit
+from countfactor.solvers.ebmf.noise import STRUCTURES, Noise
+from countfactor.solvers.ebmf.observed import COLUMNS, ROWS, Observed
+from countfactor.solvers.ebmf.projection import Projection, least_row_noise, settled
+from countfactor.solvers.ebmf.search import Search
+from countfactor.solvers.ebmf.state import Fit, Half, Halves, Vector
+
+_SWITCH = (True, False, np.True_, np.False_)
+# Fourth powers of the values must neither overflow nor vanish.
+_LEAST_SIZE, _MOST_SIZE = 1e-50, 1e50
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Prepared(Observations):
+    """With what every run of the solver shares."""
+
+    normal_values: Matrix
+    backfit: Backfit
+
+
+@dataclass(eq=False, repr=False)
+class EBMF(Factorization):
+    """x ~ N(Σₖ lₖfₖ, σ²), with a prior learnt for each factor's rows and for its columns.
+
+    `embedding_` and `components_` are posterior means. Size factors multiply the rows' means,
+    and each batch adds a baseline to every feature.
+
+    Parameters
+    ----------
+    n_components : int or "auto"
+        The most factors, fixed ones included.
+    prior : name, `cf.priors.NormalMeansPrior`, or a pair of them for rows and columns
+        A non-negative family makes its side non-negative.
+    variance : "feature", "shared", "sample" or "both"
+        σ² is one for each column, one in all, one for each row, or a row's times a column's.
+    min_sd : float
+        A lower bound on every σ.
+    start : "greedy" or "nmf"
+        Add factors one at a time, or begin from a quick least-squares NMF.
+    backfit : bool
+        Refit all factors together after they have been added.
+    prune : bool
+        Drop a factor whenever the ELBO is no lower without it.
+    fixed_embedding, fixed_components : n × q and q × p arrays, or None
+        Values of the first factors that are known. NaN marks an entry to be estimated.
+
+    Attributes
+    ----------
+    elbo_ : float
+    embedding_sd_, components_sd_ : posterior standard deviations
+    embedding_lfsr_, components_lfsr_ : local false sign rates
+    embedding_priors_, components_priors_ : a fitted prior for each factor
+    sample_variance_, feature_variance_ : arrays of length n and p, whose product is σ²
+    explained_variance_ratio_ : array of length k
+    batch_baselines_, batch_baselines_sd_ : batches × p, or None
+
+    See `Factorization` for the shared parameters and attributes.
+    """
+
+    _: KW_ONLY
+    prior: Any = "point_normal"
+    variance: str = "feature"
+    min_sd: float | None = None
+    start: str = "greedy"
+    backfit: bool = True
+    prune: bool = True
+    fixed_embedding: Any = None
+    fixed_components: Any = None
+
+    takes_counts = False
+    takes_signed = True
+    if TYPE_CHECKING:
+        embedding_priors_: tuple = field(init=False)
+        components_sd_: np.ndarray = field(init=False)
+        sample_variance_: np.ndarray = field(init=False)
+        feature_variance_: np.ndarray = field(init=False)
+        batch_baselines_: Any = field(init=False)
+        batch_baselines_sd_: Any = field(init=False)
+        least_sample_variance_: float | None = field(init=False)
+
+    def ldf(self, norm: float = 2) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """(L, d, F) with (L * d) @ F = `embedding_` @ `components_` and factors of unit norm.
+
+        `norm` is 1, 2 or np.inf, the maximum.
+        """
+        check_is_fitted(self)
+        if isinstance(norm, bool) or norm not in (1, 2, np.inf):
+            raise ValueError(f"norm must be 1, 2 or np.inf, not {norm!r}.")
+        tables = self.embedding_, self.components_.T
+        norms = [np.linalg.norm(table, norm, axis=0) for table in tables]
+        rows, columns = (t / np.where(n > 0, n, 1) for t, n in zip(tables, norms, strict=True))
+        return rows, norms[0] * norms[1], columns.T
+
+    def log_probability_at(
+        self, x: np.ndarray, rows: np.ndarray, columns: np.ndarray, *, extra_mean: Any = 0.0
+    ) -> np.ndarray:
+        mean, x = self.expected_at(rows, columns) + extra_mean, np.asarray(x, dtype=np.float64)
+        return Gaussian().log_probability(x, mean, self._variance_at(rows, columns))
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        self._families()
+        require_choice("variance", self.variance, STRUCTURES)
+        require_choice("start", self.start, ("greedy", "nmf"))
+        require_choice("backfit", self.backfit, _SWITCH)
+        require_choice("prune", self.prune, _SWITCH)
+        if self.min_sd is not None and require_number("min_sd", self.min_sd) > _MOST_SIZE:
+            raise ValueError(f"min_sd must be at most {_MOST_SIZE:g}, not {self.min_sd!r}.")
+
+    def _families(self) -> tuple[Any, Any]:
+        return priors.resolve_pair(self.prior, priors.NormalMeansPrior)
+
+    def _normal_values(self, data: Observations, fitted: bool) -> tuple[Matrix, np.ndarray | None]:
+        """The matrix whose means are η, and any known multiple of each row's precision."""
+        matrix, sizes = data.matrix, data.size_factors
+        if sizes is None:
+            return matrix, None
+        return matrix.derive(_divided, matrix.split(sizes)), sizes**2
+
+    def _least_sd(self, data: Observations) -> float:
+        return float(self.min_sd or 0.0)
+
+    def _observe(self, X: Any, weights: Any, size_factors: Any, batch: Any) -> Observations:
+        data = super()._observe(X, weights, size_factors, batch)
+        values, gain = self._normal_values(data, fitted=False)
+        summary = data.matrix.summary
+        size = np.sqrt(summary.sum_of_squares / (summary.stored - summary.missing))
+        if not _LEAST_SIZE < size < _MOST_SIZE:
+            raise ValueError(
+                f"The values of X are about {size:.0e} in size. Rescale them to lie between "
+                f"{_LEAST_SIZE:g} and {_MOST_SIZE:g}."
+            )
+        observed = Observed.of(values, data.passes.backend, gain)
+        backfit = Backfit(observed, Noise.of(observed, self.variance, self._least_sd(data)))
+        shared = {part.name: getattr(data, part.name) for part in fields(data)}
+        return _Prepared(**shared, normal_values=values, backfit=backfit)
+
+    def _observe_new(
+        self, X: Any, weights: Any, size_factors: Any, batch: Any
+    ) -> tuple[Observations, np.ndarray]:
+        data, features = super()._observe_new(X, weights, size_factors, batch)
+        if self.takes_signed and size_factors is None and self.size_factors_ is not None:
+            runner = data.matrix.runner
+            if runner.total(_count_negative, data.matrix.blocks):
+                raise ValueError(
+                    "The model was fitted with size_factors, which cannot be worked out from "
+                    "rows with negative values. Give size_factors for these rows too."
+                )
+        return data, features
+
+    def _ascend(
+        self, data: Any, init: Start | None, rng: np.random.Generator, schedule: Schedule
+    ) -> Ascent:
+        families, most, start = self._families(), int(self.n_components), init
+        known = ebmf_start.checked_fixed(
+            self.fixed_embedding, self.fixed_components, data.matrix, most
+        )
+        if init is not None:
+            ebmf_start.require_signs(init, families)
+        elif self.start == "nmf":
+            start = ebmf_start.nmf_start(data, data.normal_values, len(known), most, rng)
+        fit = data.backfit.empty()
+        guess = ebmf_start.guessed(fit, data, families, known, start)
+        if guess.rank:
+            fit = data.backfit.started(guess)
+        # A start that the user chose gains no factors.
+        most = _count(data.batch_labels) + most if init is None else 0
+        search = Search(data.backfit, families, most, self.prune, self.backfit, rng)
+        return search.run(fit, schedule)
+
+    def _results(self, data: Any, ascent: Ascent, *, reorder: bool) -> dict[str, Any]:
+        batches, fit = _count(data.batch_labels), ascent.best
+        if reorder:
+            sizes = _sizes(data.backfit.data, fit)
+            free = [k for k in range(fit.rank) if not fit.is_pinned(k)]
+            ranked = iter(sorted(free, key=lambda k: -sizes[k]))
+            order = [k if fit.is_pinned(k) else next(ranked) for k in range(fit.rank)]
+            fit = replace(fit.take(order), objective=fit.objective)
+        fit = settled(data.backfit, fit)
+        rows, columns = (half.take(range(batches, fit.rank)) for half in fit.halves)
+        levels = fit.halves[COLUMNS].take(range(batches))
+        sizes, noise = _sizes(data.backfit.data, fit), rows.noise.sum() * columns.noise.sum()
+        return {
+            "objective": fit.objective,
+            "elbo_": fit.objective,
+            **{f"embedding{name}_": t.T.copy() for name, t in _tables(rows).items()},
+            **{f"components{name}_": t for name, t in _tables(columns).items()},
+            "embedding_priors_": tuple(map(_prior_of, rows.vectors)),
+            "components_priors_": tuple(map(_prior_of, columns.vectors)),
+            "sample_variance_": rows.noise,
+            "feature_variance_": columns.noise,
+            "least_sample_variance_": least_row_noise(data.backfit, fit),
+            "min_sd_": self._least_sd(data),
+            "explained_variance_ratio_": sizes[batches:] / (sizes.sum() + noise),
+            "batch_baselines_": levels.means if batches else None,
+            "batch_baselines_sd_": _tables(levels)["_sd"] if batches else None,
+        }
+
+    def _embed(self, data: Observations, features: np.ndarray) -> np.ndarray:
+        rows = self._projected(data, features)[1][ROWS]
+        return rows.means[: self.n_components_].T.copy()
+
+    def _score(self, data: Observations, features: np.ndarray) -> float:
+        observed, halves = self._projected(data, features)
+        points = tuple(Half(tuple(map(baselines.given, half.means)), half.noise) for half in halves)
+        # With points for posteriors, and no priors, the ELBO is the log-likelihood.
+        return Backfit(observed, Noise("both", np.zeros(1))).evaluated(points).objective
+
+    def _projected(self, data: Observations, features: np.ndarray) -> tuple[Observed, Halves]:
+        """Rows of no fitted batch begin from the mean baseline, and new batches then move it."""
+        values, gain = self._normal_values(data, fitted=True)
+        observed, n = Observed.of(values, data.passes.backend, gain), values.shape[0]
+        batches, codes = _count(self.batch_labels_), data.passes.batches
+        vectors = [Vector.guess(np.zeros(n), prior) for prior in self.embedding_priors_]
+        tables = [*zip(self.components_, self.components_sd_, strict=True)]
+        if self.batch_codes_ is not None:
+            tables += zip(self.batch_baselines_, self.batch_baselines_sd_, strict=True)
+            shares = np.bincount(self.batch_codes_, minlength=batches) / len(self.batch_codes_)
+            labelled = np.full(n, batches) if codes is None else codes
+            for batch, share in enumerate(shares):
+                vectors += [baselines.given(np.where(labelled < batches, labelled == batch, share))]
+        frozen = (Vector(mean[features], sd[features] ** 2, None, 0.0) for mean, sd in tables)
+        columns = Half(tuple(frozen), self.feature_variance_[features])
+        new = range(batches, _count(data.batch_labels))
+        marks = [] if codes is None else baselines.marked(codes, new)
+        least, usual = self.least_sample_variance_, float(np.median(self.sample_variance_))
+
+        def solved(halves: Halves) -> Half:
+            rows, columns = halves
+            return Projection(observed, columns, rows.vectors, least, usual).solved()
+
+        rows = Half(tuple(vectors), np.ones(n))
+        return observed, baselines.with_new_batches(observed, (rows, columns), marks, solved)
+
+    def _mean(self, eta: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        centre = self._centre(eta, rows, columns)
+        return centre if self.size_factors_ is None else centre * self.size_factors_[rows]
+
+    def _centre(self, eta: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        if self.batch_codes_ is None:
+            return eta
+        return eta + self.batch_baselines_[self.batch_codes_[rows], columns]
+
+    def _variance_at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return self.sample_variance_[rows] * self.feature_variance_[columns]
+
+
+def _count(labels: Any) -> int:
+    return 0 if labels is None else len(labels)
+
+
+def _sizes(data: Observed, fit: Fit) -> np.ndarray:
+    """Each factor's expected sum of squares."""
+    pairs = map(fit.factor, range(fit.rank))
+    return np.array([(data.row_gain @ a.second_moment) * b.second_moment.sum() for a, b in pairs])
+
+
+def _tables(half: Half) -> dict[str, np.ndarray]:
+    return {
+        "": half.means,
+        "_sd": np.sqrt(half.table([vector.variance for vector in half.vectors])),
+        "_lfsr": half.table([vector.lfsr() for vector in half.vectors]),
+    }
+
+
+def _prior_of(vector: Vector) -> Any:
+    """Values that were all given stand for a normal prior with their moments."""
+    if vector.is_given:
+        return priors.Normal(mode=float(vector.mean.mean()), scale=float(vector.mean.std()))
+    return vector.prior
+
+
+def _divided(block: Block, sizes: np.ndarray) -> Entries:
+    entries = block.by_row
+    return entries.with_values(entries.values / np.repeat(sizes, entries.lengths))
+
+
+def _count_negative(block: Block) -> int:
+    return int(np.count_nonzero(block.by_row.values < 0))

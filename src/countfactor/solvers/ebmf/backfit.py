@@ -1,0 +1,127 @@
+"""Coordinate ascent on the ELBO, with extrapolation.
+
+ELBO = −½ Σ w·[log 2πσ² + E(y − η)²/σ²] − Σ KL. With F fixed, each column of L is a normal means
+problem. All of L is updated before any of F, so one product with the data serves every factor.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from countfactor.solvers.driver import Pace
+from countfactor.solvers.ebmf.coupling import Coupling, normal_means, overlap
+from countfactor.solvers.ebmf.noise import Noise
+from countfactor.solvers.ebmf.observed import Observed
+from countfactor.solvers.ebmf.state import Fit, Half, Halves, Vector, replaced
+
+
+@dataclass(frozen=True)
+class Backfit:
+    data: Observed
+    noise: Noise
+
+    def empty(self) -> Fit:
+        """No factors, and all of the data taken for noise."""
+        return self.evaluated(tuple(Half((), np.ones(lines)) for lines in self.data.shape), True)
+
+    def started(self, guess: Fit) -> Fit:
+        """Turn points into posteriors. A side that was guessed to be zero needs a second sweep."""
+        fit = self.sweep(guess.halves)
+        return fit if np.isfinite(fit.objective) else self.sweep(fit.halves)
+
+    def advance(self, fit: Fit, pace: Pace, settled: Fit | None = None) -> Fit:
+        """Push the means on and sweep. The factors of `settled` come first and stay as they are."""
+        halves, first = fit.halves, settled.rank if settled else 0
+        if pace.momentum and fit.previous:
+            pairs = zip(halves, fit.previous, strict=True)
+            halves = tuple(_pushed(*pair, pace.momentum, first) for pair in pairs)
+        return replace(self.sweep(halves, settled), previous=fit.halves)
+
+    def sweep(self, halves: Halves, settled: Fit | None = None) -> Fit:
+        last, first = self.noise.axis, settled.rank if settled else 0
+        if self.noise.varies(1 - last) and not settled:
+            halves, explained = visit(self.data, halves, 1 - last)
+            residuals = self._squares(halves, 1 - last) - explained
+            halves = self._with_best_noise(halves, 1 - last, residuals)
+        else:
+            vectors = halves[1 - last].vectors
+            free = (k for k in range(first, len(vectors)) if not vectors[k].is_given)
+            halves, _ = visit(self.data, halves, 1 - last, next(free, len(vectors)))
+        halves, explained = visit(self.data, halves, last, first)
+        before = settled.residuals if settled else self._squares(halves, last)
+        residuals = before - explained
+        return self._scored(self._with_best_noise(halves, last, residuals), residuals)
+
+    def evaluated(self, halves: Halves, refit_noise: bool = False) -> Fit:
+        last = self.noise.axis
+        residuals = self._squares(halves, last) - visit(self.data, halves, last, update=False)[1]
+        if refit_noise:
+            halves = self._with_best_noise(halves, last, residuals)
+        return self._scored(halves, residuals)
+
+    def _scored(self, halves: Halves, residuals: np.ndarray) -> Fit:
+        counts = self.data.counts
+        deviance = counts[0].sum() * np.log(2 * np.pi)
+        deviance += sum(
+            (count * np.log(half.noise)).sum() for count, half in zip(counts, halves, strict=True)
+        )
+        deviance += (np.maximum(residuals, 0) / halves[self.noise.axis].noise).sum()
+        elbo = -0.5 * deviance - sum(vector.kl for half in halves for vector in half.vectors)
+        return Fit(halves, float(elbo) if np.isfinite(elbo) else -np.inf, residuals)
+
+    def _with_best_noise(self, halves: Halves, axis: int, residuals: np.ndarray) -> Halves:
+        noise = self.noise.best(axis, residuals, self.data.counts[axis], halves[1 - axis].noise)
+        return replaced(halves, axis, replace(halves[axis], noise=noise))
+
+    def _squares(self, halves: Halves, axis: int) -> np.ndarray:
+        if not self.noise.varies(1 - axis):
+            return self._constant_squares
+        return self._squares_given(axis, halves[1 - axis].noise)
+
+    @cached_property
+    def _constant_squares(self) -> np.ndarray:
+        axis = self.noise.axis
+        return self._squares_given(axis, np.ones(self.data.shape[1 - axis]))
+
+    def _squares_given(self, axis: int, other_noise: np.ndarray) -> np.ndarray:
+        data = self.data
+        return data.gain(axis) * data.squares(axis, data.gain(1 - axis) / other_noise)
+
+
+def visit(
+    data: Observed, halves: Halves, axis: int, first: int = 0, *, update: bool = True
+) -> tuple[Halves, np.ndarray]:
+    """Update one side's factors from the last back to `first`.
+
+    Also returns how much of each line's expected squared residual those factors remove.
+    """
+    own, coupling = halves[axis], Coupling(data, axis, halves[1 - axis])
+    vectors, means, targets = [*own.vectors], own.means, coupling.targets(first)
+    precision, explained = data.gain(axis) / own.noise, np.zeros(len(own.noise))
+    for k in reversed(range(first, len(vectors))):
+        strip, curvature = coupling.strip(k)
+        # The factors after k have been taken off already, at their new values.
+        target = targets[k - first]
+        if first:
+            target = target - overlap(strip[:first], means[:first])
+        if update and not _waits(vectors[k], coupling.other.vectors[k]):
+            alone = target - overlap(strip[first:], means[first:k])
+            vectors[k] = vectors[k].refitted(*normal_means(alone, curvature, precision))
+        targets[: k - first] -= strip[first:] * vectors[k].mean
+        explained += 2 * vectors[k].mean * target - vectors[k].second_moment * curvature
+    return replaced(halves, axis, Half(tuple(vectors), own.noise)), data.gain(axis) * explained
+
+
+def _waits(own: Vector, other: Vector) -> bool:
+    return own.is_given or (other.kl == np.inf and other.is_zero)
+
+
+def _pushed(half: Half, previous: Half, momentum: float, first: int) -> Half:
+    vectors = [*half.vectors]
+    for k in range(first, len(vectors)):
+        vector = vectors[k]
+        if not vector.is_given:
+            mean = vector.mean + momentum * (vector.mean - previous.vectors[k].mean)
+            vectors[k] = replace(vector, mean=np.clip(mean, *vector.prior.support))
+    return Half(tuple(vectors), half.noise)

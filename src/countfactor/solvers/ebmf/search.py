@@ -1,0 +1,62 @@
+"""The whole fit: add factors, backfit, remove factors, and repeat until nothing changes."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from countfactor.solvers.driver import Ascent, Pace, Schedule, climb
+from countfactor.solvers.ebmf.backfit import Backfit
+from countfactor.solvers.ebmf.greedy import with_another_factor
+from countfactor.solvers.ebmf.null_check import with_one_fewer, without_dead
+from countfactor.solvers.ebmf.state import Fit
+
+# The number of factors is first reviewed at this tolerance, long before convergence.
+_ROUGH_TOL = 1e-5
+# A new factor must raise the ELBO by this much for each entry, and by the second in all.
+_LEAST_GAIN_PER_ENTRY, _LEAST_GAIN = 1.5e-8, 1.0
+
+
+@dataclass(frozen=True)
+class Search:
+    backfit: Backfit
+    priors: tuple[Any, Any]
+    # No factor is added beyond this many.
+    most_factors: int
+    prunes: bool
+    backfits: bool
+    rng: np.random.Generator
+
+    def run(self, start: Fit, schedule: Schedule) -> Ascent[Fit]:
+        ascent = Ascent(self._grown(without_dead(self.backfit, start)))
+        if not self.backfits:
+            return Ascent(self._pruned(ascent.state), converged=True)
+        for tol in sorted({max(schedule.tol, _ROUGH_TOL), schedule.tol}, reverse=True):
+            ascent = self._reviewed(replace(ascent, converged=False), replace(schedule, tol=tol))
+        return ascent
+
+    def _reviewed(self, ascent: Ascent[Fit], schedule: Schedule) -> Ascent[Fit]:
+        while True:
+            ascent = climb(self.backfit.advance, ascent, schedule)
+            fit = self._pruned(ascent.state)
+            if not ascent.converged:
+                return replace(ascent, state=fit)
+            fit = self._grown(fit)
+            if fit is ascent.state:
+                return ascent
+            ascent = replace(ascent, state=fit, pace=Pace(), trail=(), converged=False)
+
+    def _grown(self, fit: Fit) -> Fit:
+        least_gain = max(_LEAST_GAIN, _LEAST_GAIN_PER_ENTRY * self.backfit.data.counts[0].sum())
+        while fit.rank < self.most_factors:
+            larger = with_another_factor(self.backfit, fit, self.priors, least_gain, self.rng)
+            if larger is None:
+                break
+            fit = replace(larger, previous=None)
+        return fit
+
+    def _pruned(self, fit: Fit) -> Fit:
+        fit = without_dead(self.backfit, fit)
+        while self.prunes and (smaller := with_one_fewer(self.backfit, fit)):
+            fit = without_dead(self.backfit, smaller)
+        return fit
