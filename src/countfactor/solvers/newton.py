@@ -71,7 +71,7 @@ class Newton:
         proposed = passes.column_step(self.likelihood, Placed(rows, columns), self.column_rule)
         if self.likelihood.reach < np.inf:
             spread = reduce(np.maximum, runner.gather(runner.map(_spread, rows)))
-            proposed = _within_reach(columns.factors, proposed, spread, self.likelihood.reach)
+            proposed = within_reach(columns.factors, proposed, spread, self.likelihood.reach)
         columns = replace(columns, factors=_between(columns.factors, proposed, pace.length))
         return self.finished(state, Placed(rows, columns), plain, pace)
 
@@ -121,7 +121,7 @@ def row_step(
     current = pairing.own.factors
     loss, proposed = backend.step(likelihood, [pairing], rule)
     if likelihood.reach < np.inf:
-        proposed = _within_reach(current, proposed, _spread(pairing.other), likelihood.reach)
+        proposed = within_reach(current, proposed, _spread(pairing.other), likelihood.reach)
     return loss + _penalties(current, rule), proposed
 
 
@@ -136,7 +136,7 @@ def _summed_penalty(side: Side | Columns, rule: StepRule) -> float:
     return float(np.sum(_penalties(side.factors, rule)))
 
 
-def _within_reach(current: Values, proposed: Values, spread: Values, reach: float) -> Values:
+def within_reach(current: Values, proposed: Values, spread: Values, reach: float) -> Values:
     """Shorten each row's step, so that its largest change in η grows only logarithmically."""
     step = proposed - current
     change = np.sqrt(np.square(step * spread, dtype=np.float64).sum(axis=1)) / reach + 1e-12
