@@ -11,6 +11,8 @@ _HOMES = {
     "estimate_rank": "spectrum.rank",
     "ebnm": "priors.normal_means.ebnm",
     "ebpm": "priors.poisson_means.ebpm",
+    "consensus": "interpret.consensus",
+    "merge_factors": "interpret.merging",
     "markers": "interpret.markers",
     "PoissonNMF": "models.poisson_nmf",
     "Log1pNMF": "models.log1p_nmf",
@@ -29,6 +31,7 @@ _SUBMODULES = (
     "pl",
     "priors",
     "simulate",
+    "tl",
 )
 
 __all__ = [*_HOMES, *_SUBMODULES]
