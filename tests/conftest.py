@@ -3,6 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from countfactor.backends.array.cuda import require_card
+
 
 @pytest.fixture(scope="session")
 def shared():
@@ -17,3 +19,11 @@ def shared():
 def reference():
     """Load a simulated study, with the values that other packages reach on it, by name."""
     return lambda name: dict(np.load(Path(__file__).parent / "reference" / f"{name}.npz"))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        try:
+            require_card()
+        except ValueError as error:
+            pytest.skip(str(error))

@@ -10,8 +10,8 @@ from sklearn.utils import check_array
 
 from countfactor.data.entries import Entries
 
-# Squares of the values must stay far inside the range of a float64.
-LARGEST_VALUE = 1e100
+# Eighth powers of counts, and squares of signed values, must stay inside the range of a float64.
+LARGEST_COUNT, LARGEST_SIGNED = 1e30, 1e100
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,10 @@ def check_values(entries: Entries, first_row: int, places: Places, *, signed: bo
     if lowest < 0 and not signed:
         advice = "Counts cannot be negative; were they centred or scaled?"
         refuse(values < 0, "Negative values in data", advice)
-    if max(highest, -lowest) > LARGEST_VALUE:
-        advice = f"The limit is {LARGEST_VALUE:g}; rescale the matrix."
-        refuse(np.abs(values) > LARGEST_VALUE, "Values too large", advice)
+    largest = LARGEST_SIGNED if signed else LARGEST_COUNT
+    if max(highest, -lowest) > largest:
+        advice = f"The limit is {largest:g}; rescale the matrix."
+        refuse(np.abs(values) > largest, "Values too large", advice)
 
 
 def check_weights(weights: np.ndarray, first_row: int, places: Places) -> None:

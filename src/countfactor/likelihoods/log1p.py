@@ -19,7 +19,8 @@ class Log1p(Likelihood):
         return 4 * max(1.0, self.c)
 
     def mean(self, eta: Values, scale: Values) -> Values:
-        return scale * self.c * np.expm1(eta * self._rate())
+        # The approximation does not hold the rate at a zero count in check, so it can overflow.
+        return scale * self.c * np.expm1(np.minimum(eta * self._rate(), 200.0))
 
     def link(self, mean: np.ndarray) -> np.ndarray:
         """The η that gives this mean at scale 1."""

@@ -20,8 +20,9 @@ from countfactor.data.containers import as_matrix
 from countfactor.data.matrix import Matrix
 from countfactor.models.arguments import Start, checked_start, positions
 from countfactor.models.feature_matching import match_features, text_names
-from countfactor.models.observations import Observations, checked_size_factors, coded_batches
+from countfactor.models.observations import Observations
 from countfactor.models.progress import compilation_notice, progress_bar
+from countfactor.models.row_arguments import checked_size_factors, coded_batches
 from countfactor.models.summary import NotebookSummary
 from countfactor.solvers.driver import Ascent, Schedule
 from countfactor.solvers.margins import Marginals
@@ -276,9 +277,11 @@ class Factorization(
     def _fit(self, data: Observations, init: Any, started: float) -> Self:
         matrix = data.matrix
         start = None if init is None else checked_start(init, matrix.shape, self.n_components)
-        rng = np.random.default_rng(self.random_state)
+        rng, summary = np.random.default_rng(self.random_state), matrix.summary
+        # An objective can pass through 0, so its gains are also weighed against the data's size.
+        size = min(summary.stored, summary.total) if self.takes_counts else summary.stored
         with serial_blas(), progress_bar(type(self).__name__, self.verbose) as watch:
-            schedule = Schedule(self.max_iter, self.tol, matrix.summary.stored, started, watch)
+            schedule = Schedule(self.max_iter, self.tol, size, started, watch)
             runs = range(self.n_init if start is None else 1)
             ascents = (self._ascend(data, start, rng, schedule) for _ in runs)
             ascent = max(ascents, key=lambda run: run.best.objective)

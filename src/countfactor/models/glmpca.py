@@ -12,7 +12,8 @@ from countfactor.checks import require_choice, require_number
 from countfactor.likelihoods.log_link import LogNegativeBinomial, LogPoisson
 from countfactor.models import starts
 from countfactor.models.arguments import Start
-from countfactor.models.observations import Observations, checked_covariates
+from countfactor.models.covariates import Covariates, checked_covariates
+from countfactor.models.observations import Observations
 from countfactor.models.overdispersed import Overdispersed
 from countfactor.models.topics import shares_of_rows
 from countfactor.solvers.multipliers import Balance
@@ -25,10 +26,11 @@ _POISSON_ITERATIONS, _SWEEPS = 5, 12
 
 @dataclass(eq=False, repr=False)
 class GLMPCA(Overdispersed):
-    """log mean = log s + `intercept_` + covariates @ `coefficients_` + `embedding_` @ `components_`.
+    """log mean = log s + `intercept_` + Z @ `coefficients_` + `embedding_` @ `components_`.
 
-    The rows of `components_` are orthonormal. The columns of `embedding_` are orthogonal, have
-    mean zero, and have the decreasing norms `singular_values_`.
+    Z holds the covariates, if any. The rows of `components_` are orthonormal. The columns of
+    `embedding_` have the decreasing norms `singular_values_`, and are orthogonal to each other,
+    to the covariates and to a constant.
 
     Parameters
     ----------
@@ -65,14 +67,14 @@ class GLMPCA(Overdispersed):
         init: tuple[Any, Any] | None = None,
         covariates: Any = None,
     ) -> Self:
-        """As `Factorization.fit`. Every feature gets a coefficient for each of n × q `covariates`."""
+        """As `Factorization.fit`. Each feature gets a coefficient for each of the `covariates`."""
         if self._open_settings():
             per_row = {"size_factors": size_factors, "batch": batch, "covariates": covariates}
             return self._tune(X, init, weights=weights, **per_row)
         started = self._begin()
         data = self._observe(X, weights, size_factors, batch)
-        data = replace(data, covariates=checked_covariates(covariates, data.matrix))
-        return self._fit(data, init, started)
+        covariates = Covariates.standardised(checked_covariates(covariates, data.matrix))
+        return self._fit(replace(data, covariates=covariates), init, started)
 
     def transform(
         self,
@@ -104,7 +106,7 @@ class GLMPCA(Overdispersed):
     def _new(self, covariates: Any, *arguments: Any) -> tuple[Observations, np.ndarray]:
         data, features = self._observe_new(*arguments)
         covariates = checked_covariates(covariates, data.matrix, len(self.coefficients_))
-        return replace(data, covariates=covariates), features
+        return replace(data, covariates=Covariates(covariates)), features
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -160,28 +162,31 @@ class GLMPCA(Overdispersed):
         return np.hstack([np.zeros((len(design), rank)), design])
 
     def _normalised(self, data: Observations, parameters: Parameters, reorder: bool) -> Parameters:
-        """Centre the factors and turn them to their principal axes, which minimises the ridge."""
+        """Turn the factors to their principal axes, which minimises the ridge.
+
+        Whatever the covariates and the intercept can express is moved to them first.
+        """
         rank, dtype = int(self.n_components), parameters.rows.factors.dtype
         rows, columns = (table.astype(np.float64) for table in parameters.tables)
-        centre = rows[:, :rank].mean(axis=0)
-        columns[:, -1] += columns[:, :rank] @ centre
-        rows[:, :rank], columns[:, :rank] = principal_axes(
-            rows[:, :rank] - centre, columns[:, :rank]
-        )
+        known = np.linalg.lstsq(rows[:, rank:], rows[:, :rank], rcond=1e-6)[0]
+        columns[:, rank:] += columns[:, :rank] @ known.T
+        unexplained = rows[:, :rank] - rows[:, rank:] @ known
+        rows[:, :rank], columns[:, :rank] = principal_axes(unexplained, columns[:, :rank])
         return parameters.with_factors(rows, columns).astype(dtype)
 
     def _attributes(self, data: Observations, parameters: Parameters) -> dict[str, Any]:
-        rank = int(self.n_components)
+        rank, covariates = int(self.n_components), _covariates(data)
         rows, columns = self._normalised(data, parameters, reorder=True).tables
         norms = np.linalg.norm(columns[:, :rank], axis=0)
+        coefficients = columns[:, rank:-1] / covariates.unit
         return {
             **super()._attributes(data, parameters),
             "embedding_": rows[:, :rank] * norms,
             "components_": (columns[:, :rank] / np.where(norms > 0, norms, 1)).T.copy(),
             "singular_values_": norms**2,
-            "covariates_": rows[:, rank:-1].copy(),
-            "coefficients_": columns[:, rank:-1].T.copy(),
-            "intercept_": columns[:, -1].copy(),
+            "covariates_": covariates.values,
+            "coefficients_": coefficients.T.copy(),
+            "intercept_": columns[:, -1] - (coefficients * covariates.centre).sum(axis=1),
         }
 
     def _columns(self, features: np.ndarray) -> Columns:
@@ -199,6 +204,9 @@ class GLMPCA(Overdispersed):
         return super()._mean(eta, rows, columns)
 
 
+def _covariates(data: Observations) -> Covariates:
+    return data.covariates or Covariates(np.empty((data.matrix.shape[0], 0)))
+
+
 def _design(data: Observations) -> np.ndarray:
-    ones = np.ones((data.matrix.shape[0], 1))
-    return ones if data.covariates is None else np.hstack([data.covariates, ones])
+    return _covariates(data).design()

@@ -196,9 +196,9 @@ class MaximumLikelihood(Factorization):
 
 
 def batch_nuisance(
-    data: Observations, likelihood: Likelihood, known: int = 0
+    data: Observations, likelihood: Likelihood, known: int | None = None
 ) -> tuple[Nuisance, ...]:
-    """The multipliers of the batches beyond the first `known`, if there are any."""
+    """The batches' multipliers; for new rows, those beyond the first `known`, if there are any."""
     if data.batch_labels is None or len(data.batch_labels) == known:
         return ()
     unit = data.typical_value if likelihood.scale_power > 1 else min(1.0, data.typical_value)

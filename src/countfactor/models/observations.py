@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from countfactor.data.matrix import Matrix
+from countfactor.models.covariates import Covariates
 from countfactor.solvers.margins import Marginals
 from countfactor.solvers.passes import Passes
 
 # A larger matrix gets its start from a sample of rows with about this many stored entries.
 SAMPLE_ENTRIES = 1 << 22
-MOST_BATCHES = 10_000
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Observations:
     feature_means: np.ndarray
     size_factors: np.ndarray | None = None
     batch_labels: pd.Index | None = None
-    covariates: np.ndarray | None = None
+    covariates: Covariates | None = None
 
     @property
     def passes(self) -> Passes:
@@ -75,78 +75,6 @@ class Observations:
             self,
             marginals=Marginals(passes),
             size_factors=taken(self.size_factors),
-            covariates=taken(self.covariates),
+            covariates=self.covariates and self.covariates.take(rows),
         )
         return sample, rows
-
-
-def checked_size_factors(size_factors: Any, matrix: Matrix) -> np.ndarray:
-    try:
-        values = np.array(_per_row("size_factors", size_factors, matrix), dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"size_factors cannot be used: {error}") from None
-    wrong = ~(np.isfinite(values) & (values > 0))
-    if wrong.any():
-        row = int(np.argmax(wrong))
-        raise ValueError(
-            f"size_factors must be positive and finite, but row {row} has {values[row]:g}."
-        )
-    return values
-
-
-def checked_covariates(covariates: Any, matrix: Matrix, count: int | None = None) -> np.ndarray:
-    """An n × q float64 array. With `count`, q must be that."""
-    n = matrix.shape[0]
-    try:
-        given = np.empty((n, 0)) if covariates is None else in_row_order(covariates, matrix)
-        table = np.column_stack([np.array(given, dtype=np.float64)])
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"covariates must be numeric ({error}); give labels as batch.") from None
-    if table.ndim != 2 or len(table) != n:
-        raise ValueError(f"covariates must have {n:,} rows, like X, but have shape {table.shape}.")
-    if not np.isfinite(table).all():
-        row, column = np.argwhere(~np.isfinite(table))[0]
-        raise ValueError(f"covariates must be finite, but are not at row {row}, column {column}.")
-    if count is not None and table.shape[1] != count:
-        raise ValueError(f"The model was fitted with {count} covariates, not {table.shape[1]}.")
-    return table
-
-
-def coded_batches(
-    batch: Any, matrix: Matrix, known: pd.Index | None = None
-) -> tuple[np.ndarray, pd.Index]:
-    """Each row's code, and the labels. Known labels keep their codes, and new ones follow."""
-    labels = pd.Index(_per_row("batch", batch, matrix))
-    if labels.hasnans:
-        raise ValueError(f"batch has a missing label, at row {int(np.argmax(labels.isna()))}.")
-    names = labels.unique() if known is None else known.append(labels).unique()
-    if len(names) > MOST_BATCHES:
-        raise ValueError(
-            f"batch has {len(names):,} different labels; the limit is {MOST_BATCHES:,}."
-        )
-    return names.get_indexer(labels), names
-
-
-def in_row_order(values: Any, matrix: Matrix) -> Any:
-    """Reorder a pandas object whose index holds the matrix's row names in another order."""
-    names = matrix.sample_names
-    if not isinstance(values, pd.Series | pd.DataFrame) or names is None:
-        return values
-    index = values.index
-    if index.equals(names) or len(index) != len(names) or not (index.is_unique and names.is_unique):
-        return values
-    return values.loc[names] if names.isin(index).all() else values
-
-
-def _per_row(name: str, values: Any, matrix: Matrix) -> np.ndarray:
-    values = in_row_order(values, matrix)
-    # As objects, a missing label in a list of strings does not turn into the string "nan".
-    array = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
-    if array.ndim == 2 and array.shape[1] == 1:
-        array = array[:, 0]
-    if array.shape != matrix.shape[:1]:
-        raise ValueError(
-            f"{name} must have one value for each of the {matrix.shape[0]:,} rows, "
-            f"but has shape {array.shape}."
-        )
-    return array

@@ -41,21 +41,29 @@ class Balance(Formula):
 class Multipliers:
     """A gamma prior with mode 1 keeps a feature that a batch never shows from a rate of zero.
 
-    It is worth one entry of the size `unit`. The first `frozen` batches are left as they are.
+    It is worth one entry of the size `unit`. In a fit, a feature's multipliers average 1 over
+    the rows; otherwise they would trade slowly with its factors. For new rows, the first `known`
+    batches are left as they are and the others are free.
     """
 
     likelihood: Likelihood
     unit: float
-    frozen: int = 0
+    known: int | None = None
     every: int = 2
 
     def improved(self, passes: Passes, placed: Placed, length: float) -> Placed:
-        current = passes.backend.to_host(placed.columns.multipliers)  # type: ignore[arg-type]
+        current = passes.backend.to_host(placed.columns.multipliers)
         totals = passes.column_totals_by_batch(Balance(self.likelihood), placed)
         fitted, observed = np.maximum(totals, 0).transpose(2, 0, 1)
-        best = (observed + self._strength) / (fitted / current + self._strength)
-        best[: self.frozen] = current[: self.frozen]
-        multipliers = passes.backend.to_device(current * (best / current) ** length)
+        observed, exposure = observed + self._strength, fitted / current + self._strength
+        if self.known is None:
+            sizes = np.bincount(
+                passes.block_batches, [len(rows) for rows in passes.matrix.rows], len(current)
+            )
+            best = _averaging_one(observed, exposure, (sizes / sizes.sum())[:, None])
+        else:
+            best = np.vstack([current[: self.known], (observed / exposure)[self.known :]])
+        multipliers = passes.backend.to_device(current + length * (best - current))
         return replace(placed, columns=replace(placed.columns, multipliers=multipliers))
 
     def loss(self, passes: Passes, placed: Placed) -> float:
@@ -66,3 +74,15 @@ class Multipliers:
     @property
     def _strength(self) -> float:
         return self.likelihood.balance(self.unit, self.unit, 0.0)[1]
+
+
+def _averaging_one(observed: np.ndarray, exposure: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """observed / (exposure + λ·shares), with each column's λ such that Σ shares · that = 1."""
+    # From this λ, where one batch alone averages 1, Newton's method on 1/average is monotone.
+    price = (observed - exposure / np.maximum(shares, 1e-12)).max(axis=0)
+    for _ in range(8):
+        denominator = np.maximum(exposure + price * shares, observed * shares)
+        multipliers = observed / denominator
+        average = (shares * multipliers).sum(axis=0)
+        price += average * (average - 1) / (shares**2 * multipliers / denominator).sum(axis=0)
+    return multipliers / average

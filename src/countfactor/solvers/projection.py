@@ -35,7 +35,9 @@ def solve_rows(
     active = np.ones_like(loss, dtype=bool)
     for step in range(1, most_steps + 1):
         small = _is_small(factors, proposed, rule)
-        solved[rows[active]] = np.where(small[:, None], proposed, factors)[active]
+        solved[rows[active]] = np.where(small[:, None], _last(factors, proposed, rule), factors)[
+            active
+        ]
         active &= ~small & (length[:, 0] > _SHORTEST)
         count = int(active.sum())
         if count == 0 or step == most_steps:
@@ -73,6 +75,13 @@ def settle_rows(
 def _is_small(factors: Values, proposed: Values, rule: StepRule) -> Values:
     size = np.abs(factors[:, : rule.free]).max(axis=1)
     return np.abs(proposed - factors).max(axis=1) <= _TOLERANCE[factors.itemsize] * size
+
+
+def _last(factors: Values, proposed: Values, rule: StepRule) -> Values:
+    """A negligible coordinate that is falling as fast as it may would end at the floor."""
+    if not rule.keep:
+        return proposed
+    return np.where(proposed < 1.01 * rule.keep * factors, rule.floor, proposed)
 
 
 def _rounding(loss: Values, factors: Values) -> Values:

@@ -1,0 +1,131 @@
+"""The tuned kernels against the array backend, and that against dense sums."""
+
+import numpy as np
+import pytest
+
+from countfactor.backends import select_backend
+from countfactor.backends.array.backend import ArrayBackend
+from countfactor.backends.cpu.backend import CpuBackend
+from countfactor.backends.interface import Pairing, Side
+from countfactor.backends.step_rule import StepRule
+from countfactor.data.containers import as_matrix
+from countfactor.likelihoods.gaussian import Gaussian
+from countfactor.likelihoods.log1p import ApproximateLog1p, Log1p
+from countfactor.likelihoods.log_link import LogNegativeBinomial, LogPoisson
+from countfactor.likelihoods.negative_binomial import DispersionSlope, NegativeBinomial
+from countfactor.likelihoods.poisson import Allocation, Exposure, Poisson
+from countfactor.likelihoods.rising_factorial import RisingFactorial
+from countfactor.solvers.multipliers import Balance
+from countfactor.solvers.parameters import convert
+
+EXACT = [Poisson(), Gaussian(), Log1p(0.5), NegativeBinomial(), LogPoisson(), LogNegativeBinomial()]
+LIKELIHOODS = [*EXACT, ApproximateLog1p.chebyshev(2.0)]
+ORACLE = ArrayBackend(chunk=5000)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def backend(request):
+    return select_backend(request.param, 2)
+
+
+def problem(rank, dtype, weighted, n=37, p=1100, depth=1.0):
+    """Rows that are empty, short, longer than a panel, complete and wholly missing."""
+    rng = np.random.default_rng(rank)
+    X = rng.poisson(depth * rng.uniform(0, 1.5, (n, 1)) ** 4, (n, p))
+    X[0], X[1] = 0, X[1] + 1
+    weights = np.ones((n, p))
+    if weighted:
+        weights = rng.choice([0, 1, 1, 1, 2.5], (n, p))
+        weights[2], weights[3] = 0, 0.5
+    sides = [
+        Side(rng.uniform(0.1, 1, (m, rank)).astype(dtype) / rank**0.5, *rng.uniform(0.5, 2, (2, m)))
+        for m in (n, p)
+    ]
+    return X, weights, Pairing(as_matrix(X, weights=weights).blocks[0].by_row, *sides)
+
+
+def placed(backend, pairing):
+    sides = (convert(side, backend.to_device) for side in (pairing.own, pairing.other))
+    return [Pairing(pairing.entries, *sides)]
+
+
+def assert_close(found, wanted, tolerance):
+    np.testing.assert_allclose(found, wanted, rtol=tolerance, atol=tolerance * np.abs(wanted).max())
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("likelihood", EXACT, ids=repr)
+def test_the_array_backend_matches_dense_sums(likelihood, weighted):
+    X, weights, pairing = problem(3, np.float64, weighted)
+    own, other = pairing.own, pairing.other
+    extras = np.outer(own.scale, other.scale), np.outer(own.dispersion, other.dispersion)
+    terms = likelihood.terms(X, own.factors @ other.factors.T, *extras)
+    loss, slope, curvature = (weights * term for term in terms)
+    curvature = np.einsum("ij,ja,jb->iab", curvature, other.factors, other.factors)
+    sums = ORACLE.sums(likelihood, [pairing], 3, 2)
+    assert_close(sums.totals[:, 0], loss.sum(axis=1), 1e-12)
+    assert_close(sums.derivatives, np.c_[slope @ other.factors, curvature.reshape(-1, 9)], 1e-12)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-4), (np.float64, 1e-11)])
+@pytest.mark.parametrize("likelihood", LIKELIHOODS, ids=repr)
+def test_steps_match_the_array_backend(backend, likelihood, dtype, tolerance):
+    for rank, free, weighted in (1, 1, False), (6, 6, True), (7, 5, False), (21, 21, True):
+        pairing = problem(rank, dtype, weighted)[2]
+        bounds = (-np.inf, 0.0) if likelihood.signed else (1e-10, 0.1)
+        rule = StepRule(free, free - 1, 0.1, 0.2, *bounds, likelihood.least_correction)
+        pairings = placed(backend, pairing)
+        loss, stepped = map(backend.to_host, backend.step(likelihood, pairings, rule))
+        exact = Pairing(
+            pairing.entries, *(convert(s, np.float64) for s in (pairing.own, pairing.other))
+        )
+        wanted = ORACLE.step(likelihood, [exact], rule)
+        assert_close(loss, wanted[0], tolerance / 50)
+        assert_close(stepped, wanted[1], tolerance * 10)
+        sums = backend.sums(likelihood, pairings, free, 2)
+        solved = backend.solve(sums, pairings[0].own.factors, rule)
+        assert_close(backend.to_host(solved), stepped, tolerance)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(
+    ("formula", "order"),
+    [
+        *((formula, 1) for formula in (Allocation(), Exposure())),
+        *((Balance(likelihood), 0) for likelihood in (Poisson(), Gaussian(), NegativeBinomial())),
+        (DispersionSlope(NegativeBinomial()), 0),
+        (RisingFactorial(), 0),
+    ],
+    ids=repr,
+)
+def test_totals_and_gradients_match_the_array_backend(backend, formula, order, weighted):
+    pairing = problem(5, np.float64, weighted)[2]
+    found = backend.sums(formula, placed(backend, pairing) * 2, 5, order)
+    wanted = ORACLE.sums(formula, [pairing], 5, order)
+    assert_close(backend.to_host(found.totals), 2 * wanted.totals, 1e-9)
+    if order:
+        assert_close(backend.to_host(backend.gradient(found, 5)), 2 * wanted.derivatives, 1e-11)
+
+
+@pytest.mark.parametrize("likelihood", EXACT, ids=repr)
+def test_the_loss_of_counts_in_the_ten_millions(backend, likelihood):
+    pairing = problem(4, np.float64, False, depth=2e6)[2]
+    found = backend.sums(likelihood, placed(backend, pairing), 0, 0).totals
+    assert_close(backend.to_host(found), ORACLE.sums(likelihood, [pairing], 0, 0).totals, 1e-13)
+
+
+@pytest.mark.parametrize("width", [1, 2, 8, 19])
+def test_products_match_numpy(backend, width):
+    X, _, pairing = problem(width, np.float64, False)
+    table = pairing.other.factors
+    for tried in backend, ORACLE:
+        found = tried.product(pairing.entries, tried.to_device(table))
+        assert_close(tried.to_host(found), X @ table, 1e-13)
+
+
+def test_threads_do_not_change_a_bit():
+    pairing = problem(9, np.float32, True, n=900)[2]
+    rule = StepRule(9, 9, floor=1e-10, keep=0.1)
+    one, *others = (CpuBackend(n).step(Poisson(), [pairing], rule) for n in (1, 2, 7))
+    for other in others:
+        np.testing.assert_array_equal(np.c_[one], np.c_[other])
