@@ -138,7 +138,7 @@ class EBPMF(TopicsMixin, Factorization):
             )
             rows = (
                 _solved(data, lines, rows.priors, self.background)
-                .or_better(lines.judged(rows))
+                .unless_worse(lines.judged(rows))
                 .beliefs
             )
         elbo = self._sweeps(data, np.float64).evaluated(rows, columns, fit.multipliers).objective

@@ -95,8 +95,3 @@ class Axis:
     def _sums(self, formula: Formula, own: np.ndarray, other: np.ndarray) -> tuple[Any, Any]:
         sums = self.passes.row_sums if self.of_rows else self.passes.column_sums
         return sums(formula, self.place(own, other), order=1)
-
-
-def exposed(counts: np.ndarray, exposure: np.ndarray) -> np.ndarray:
-    """Without an exposure there can be no count."""
-    return counts if exposure.all() else counts * (exposure > 0)

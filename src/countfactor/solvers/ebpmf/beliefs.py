@@ -83,6 +83,9 @@ class Beliefs:
     def _geometric(self) -> dict[Any, np.ndarray]:
         return {}
 
+    def reexposed(self, exposure: np.ndarray) -> Self:
+        return self.given(self.priors, exposed(self.counts, exposure), exposure, self.background)
+
     def next_background(self, counts: np.ndarray, exposure: np.ndarray, length: Any) -> Any:
         """A Newton step in log b on the marginal likelihood of new counts."""
         if self.background is None:
@@ -100,19 +103,6 @@ class Beliefs:
         tables = {name: getattr(self, name)[factors] for name in _TABLES}
         return replace(self, priors=tuple(self.priors[k] for k in factors), **tables)
 
-    def take_lines(self, lines: np.ndarray) -> Self:
-        return replace(self, **{name: a.take(lines, axis=-1) for name, a in self._arrays.items()})
-
-    def where(self, chosen: np.ndarray, other: Self) -> Self:
-        """These beliefs in the chosen lines, and the other's in the rest. The priors must agree."""
-        arrays = self._arrays.items()
-        return replace(self, **{n: np.where(chosen, a, getattr(other, n)) for n, a in arrays})
-
-    @property
-    def _arrays(self) -> dict[str, Any]:
-        arrays = {name: getattr(self, name) for name in (*_TABLES, "kl", "background")}
-        return {name: array for name, array in arrays.items() if array is not None}
-
 
 _TABLES = ("counts", "mean", "variance", "mean_log")
 
@@ -122,3 +112,8 @@ def starting_background(counts: np.ndarray, exposure: np.ndarray, means: np.ndar
     predicted = (means[:, None] * exposure).sum(axis=0)
     ratio = np.divide(counts.sum(axis=0), predicted, np.ones_like(predicted), where=predicted > 0)
     return np.maximum(ratio, _LEAST_BACKGROUND)
+
+
+def exposed(counts: np.ndarray, exposure: np.ndarray) -> np.ndarray:
+    """Without an exposure there can be no count."""
+    return counts if exposure.all() else counts * (exposure > 0)

@@ -3,35 +3,65 @@
 Each line is pushed, judged and stopped on its own, so its answer does not depend on its company.
 """
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
-from countfactor.solvers.ebpmf.axis import Axis, exposed
-from countfactor.solvers.ebpmf.beliefs import Beliefs, Priors, starting_background
-from countfactor.solvers.ebpmf.sweeps import line_values, pushed
+from countfactor.solvers.ebpmf.axis import Axis
+from countfactor.solvers.ebpmf.beliefs import Beliefs, Priors, exposed, starting_background
+from countfactor.solvers.ebpmf.leaps import leapt_counts
+from countfactor.solvers.ebpmf.sweeps import line_values
 
-_MOST_STEPS, _STEPS_PER_NULL = 300, 3
+_MOST_STEPS, _STEPS_PER_NULL, _SWEEPS = 100, 2, 20
+_NEGLIGIBLE, _PATIENCE = 0.1, 2
 # A line is done when no factor's count moves by more than this share of the line's total.
 _TOLERANCE = {4: 1e-4, 8: 1e-6}
+_ROUNDING = 1e-12
 
 
-class Solution(NamedTuple):
+@dataclass(frozen=True)
+class Solution:
     beliefs: Beliefs
     values: np.ndarray
     # The counts that these beliefs allocate.
     counts: np.ndarray
 
-    def where(self, chosen: np.ndarray, other: "Solution") -> "Solution":
-        return Solution(
-            self.beliefs.where(chosen, other.beliefs),
-            np.where(chosen, self.values, other.values),
-            np.where(chosen, self.counts, other.counts),
-        )
+    def take(self, lines: np.ndarray) -> Self:
+        return self._combined(lambda own: own.take(lines, axis=-1))
 
-    def or_better(self, other: "Solution") -> "Solution":
-        return other.where(other.values > self.values, self)
+    def put(self, lines: np.ndarray, part: Self) -> Self:
+        def written(own: np.ndarray, new: np.ndarray) -> np.ndarray:
+            own = own.copy()
+            own[..., lines] = new
+            return own
+
+        return self._combined(written, part)
+
+    def where(self, chosen: np.ndarray, other: Self) -> Self:
+        return self._combined(partial(np.where, chosen), other)
+
+    def unless_worse(self, other: Self) -> Self:
+        """This solution in as many lines as can have it without a total below the other's."""
+        gains = np.nan_to_num(self.values - other.values, nan=-np.inf, posinf=0, neginf=-np.inf)
+        order = np.argsort(-gains, kind="stable")
+        chosen = np.empty(len(gains), dtype=bool)
+        chosen[order] = np.cumsum(gains[order]) >= -_ROUNDING * np.abs(other.values).sum()
+        return self.where(chosen, other)
+
+    def _combined(self, combine: Callable[..., np.ndarray], *others: Self) -> Self:
+        """Apply a function to the matching arrays of solutions that have the same priors."""
+
+        def arrays(*holders: Any) -> dict[str, np.ndarray]:
+            names = (
+                n for n in fields(holders[0]) if isinstance(getattr(holders[0], n.name), np.ndarray)
+            )
+            return {n.name: combine(*(getattr(h, n.name) for h in holders)) for n in names}
+
+        beliefs = replace(self.beliefs, **arrays(self.beliefs, *(o.beliefs for o in others)))
+        return type(self)(beliefs, **arrays(self, *others))
 
 
 @dataclass(frozen=True)
@@ -62,47 +92,73 @@ class Lines:
         scale = starting_background(counts, self.exposure, means[:, 0]) if background else None
         return self.judged(Beliefs.given(priors, counts, self.exposure, scale))
 
-    def solved(self, start: Solution, steps: int = _MOST_STEPS) -> Solution:
-        """Nesterov's method, restarted in a line whenever it loses there."""
-        best, previous = start, start.beliefs.counts
-        tolerance = _TOLERANCE[np.dtype(self.axis.dtype).itemsize] * self.observed
-        run, length = np.ones(len(tolerance)), np.ones(len(tolerance))
+    def solved(self, start: Solution, steps: int = _MOST_STEPS, leaps: Any = True) -> Solution:
+        """Newton steps. A line that loses by one takes the plain update, which cannot lose."""
+        best, tolerance = start, _TOLERANCE[np.dtype(self.axis.dtype).itemsize] * self.observed
         active = np.ones(len(tolerance), dtype=bool)
-        for _ in range(steps):
-            counts = pushed(best.counts, previous, run / (run + 2))
-            trial = self._stepped(best.beliefs, counts, length)
+        leaps = active & leaps
+        for left in reversed(range(steps)):
+            leapt = leapt_counts(self.axis, best.beliefs, self.other, _SWEEPS)
+            counts = exposed(np.where(leaps, leapt, best.counts), self.exposure)
+            trial = self._stepped(best.beliefs, counts, 1.0 * leaps)
             gained = active & (trial.values >= best.values)
-            moved = np.abs(trial.counts - best.beliefs.counts).max(axis=0)
-            length = np.where(gained | (run > 0), length, length / 4)
-            active &= (moved > tolerance) & (length > 0.01)
-            previous = np.where(gained, best.counts, previous)
-            best, run = trial.where(gained, best), np.where(gained, run + 1, 0)
-            if not active.any():
+            moved = np.abs(counts - best.beliefs.counts).max(axis=0)
+            active &= (moved > tolerance) & (gained | leaps)
+            best, leaps = trial.where(gained, best), gained
+            if not (left and active.any()):
                 break
+            if self._worth_narrowing(active):
+                rows = np.flatnonzero(active)
+                return best.put(rows, self._take(rows).solved(best.take(rows), left, leaps[rows]))
         return best
 
     def with_nulls(self, start: Solution) -> Solution:
-        """Make each line's smallest entries null, one by one, for as long as that gains."""
-        priors, best = start.beliefs.priors, start
-        spiked = _uninformed(priors).null
-        active = np.ones(len(self.observed), dtype=bool)
-        for _ in priors[1:]:
-            sizes = np.where(spiked & (best.counts > 0), best.counts, np.inf)
-            active &= np.isfinite(sizes).any(axis=0) & ((best.counts > 0).sum(axis=0) > 1)
+        """Try each line's negligible entries as nulls together, and then others one by one."""
+        spiked = _uninformed(start.beliefs.priors).null
+        if not spiked.any():
+            return start
+        best = self._nulled(start, spiked & negligible(start.counts, _NEGLIGIBLE))[0]
+        return self._with_single_nulls(best, spiked & (best.counts > 0), _PATIENCE)
+
+    def _with_single_nulls(self, best: Solution, untried: np.ndarray, patience: Any) -> Solution:
+        """Smallest first, until a line has failed `patience` times."""
+        patience = np.full(len(self.observed), patience)
+        while True:
+            active = (patience > 0) & untried.any(axis=0) & ((best.counts > 0).sum(axis=0) > 1)
             if not active.any():
-                break
-            counts = best.counts.copy()
-            counts[sizes.argmin(axis=0)[active], active] = 0
-            trial = self.solved(self._stepped(best.beliefs, counts, 0.0), _STEPS_PER_NULL)
-            active &= trial.values > best.values
-            best = trial.where(active, best)
-        return best
+                return best
+            if self._worth_narrowing(active):
+                rows = np.flatnonzero(active)
+                rest = best.take(rows), untried[:, rows], patience[rows]
+                return best.put(rows, self._take(rows)._with_single_nulls(*rest))
+            smallest = np.where(untried, best.counts, np.inf).argmin(axis=0)
+            chosen = active & (np.arange(len(untried))[:, None] == smallest)
+            best, gained = self._nulled(best, chosen)
+            untried, patience = untried & ~chosen, patience - ~gained
+
+    def _nulled(self, best: Solution, entries: np.ndarray) -> tuple[Solution, np.ndarray]:
+        trial = self._stepped(best.beliefs, best.counts * ~entries, 0.0)
+        trial = self.solved(trial, _STEPS_PER_NULL)
+        gained = entries.any(axis=0) & (trial.values > best.values)
+        return trial.where(gained, best), gained
+
+    def _worth_narrowing(self, active: np.ndarray) -> bool:
+        return self.axis.of_rows and 3 * active.sum() <= len(active)
+
+    def _take(self, rows: np.ndarray) -> Self:
+        per_row = self.exposure[:, rows], self.observed[rows], self.excused[rows]
+        return type(self)(self.axis.take_rows(rows), self.other, *per_row)
 
     def _stepped(
         self, beliefs: Beliefs, counts: np.ndarray, length: float | np.ndarray
     ) -> Solution:
         background = beliefs.next_background(counts, self.exposure, length)
         return self.judged(Beliefs.given(beliefs.priors, counts, self.exposure, background))
+
+
+def negligible(counts: np.ndarray, least: float) -> np.ndarray:
+    """The counts below `least` that are also small within their line."""
+    return counts < np.minimum(least, 0.1 * counts.max(axis=0))
 
 
 def _uninformed(priors: Priors) -> Beliefs:

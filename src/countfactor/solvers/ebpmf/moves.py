@@ -7,9 +7,8 @@ import numpy as np
 
 from countfactor.likelihoods.poisson import Poisson
 from countfactor.solvers.driver import Ascent, Schedule, climb
-from countfactor.solvers.ebpmf.axis import exposed
-from countfactor.solvers.ebpmf.beliefs import Beliefs
-from countfactor.solvers.ebpmf.lines import Lines
+from countfactor.solvers.ebpmf.beliefs import Beliefs, exposed
+from countfactor.solvers.ebpmf.lines import Lines, negligible
 from countfactor.solvers.ebpmf.sweeps import Fit, Sweeps
 from countfactor.solvers.newton import Newton
 from countfactor.solvers.parameters import Parameters
@@ -17,8 +16,8 @@ from countfactor.solvers.scaling import balanced
 from countfactor.solvers.search import merge_candidates, merged
 
 _MERGES, _DROPS, _FINALISTS = 6, 3, 3
-_NEWTON_ITERATIONS, _SWEEPS_AT_ONCE, _MOST_ROUNDS, _PATIENCE = 8, 4, 10, 4
-_VANISHED = 1e-8
+_NEWTON_ITERATIONS, _SWEEPS_AT_ONCE, _MOST_ROUNDS, _PATIENCE = 6, 2, 20, 6
+_VANISHED, _HOPELESS = 1e-8, 0.25
 # Entries with fewer counts than these are tried as the first nulls.
 _NEGLIGIBLE = (0.01, 0.3, 2.0)
 
@@ -53,6 +52,9 @@ class Moves:
             start = self.sweeps.start(balanced(newton.run(candidate, _NEWTON_ITERATIONS)))
             if (rival := self._chasing(start, fit.objective)).objective >= fit.objective:
                 return rival
+            # A factor costs about its divergence. Far beyond that, worse candidates have no hope.
+            if fit.objective - rival.objective > _HOPELESS * fit.kl / fit.rank:
+                break
         return fit
 
     def with_first_nulls(self, fit: Fit) -> Fit:
@@ -99,5 +101,5 @@ class Moves:
 
 
 def _cut(side: Beliefs, exposure: np.ndarray, least: float) -> Beliefs:
-    counts = side.counts * (side.counts >= np.minimum(least, 0.1 * side.counts.max(axis=0)))
+    counts = side.counts * ~negligible(side.counts, least)
     return Beliefs.learnt(side.priors, exposed(counts, exposure), exposure, side.background)

@@ -10,7 +10,7 @@ from countfactor.solvers.ebpmf.sweeps import Fit
 
 # Moves are tried once sweeps gain less than this share of the ELBO.
 _LEVEL_TOL = 2e-5
-_FIRST_SWEEPS = 4
+_FIRST_SWEEPS = 2
 
 
 def ascend(moves: Moves, start: Fit, schedule: Schedule, *, prune: bool) -> Ascent[Fit]:

@@ -7,8 +7,9 @@ import numpy as np
 
 from countfactor.priors import PoissonMeansPrior
 from countfactor.solvers.driver import Pace
-from countfactor.solvers.ebpmf.axis import Axis, Shares, exposed
-from countfactor.solvers.ebpmf.beliefs import Beliefs, starting_background
+from countfactor.solvers.ebpmf.axis import Axis, Shares
+from countfactor.solvers.ebpmf.beliefs import Beliefs, exposed, starting_background
+from countfactor.solvers.ebpmf.leaps import leapt_counts
 from countfactor.solvers.margins import Marginals
 from countfactor.solvers.multipliers import Multipliers
 from countfactor.solvers.newton import extrapolated
@@ -24,12 +25,16 @@ class Fit:
     # The pass that finds the ELBO also finds the rows' next counts and exposure.
     row_counts: np.ndarray
     row_exposure: np.ndarray
-    # Each side's counts before extrapolation, whose change is the direction of the next push.
-    plain: tuple[np.ndarray, np.ndarray]
+    # The rows' counts before extrapolation, whose change is the direction of the next push.
+    plain_counts: np.ndarray
 
     @property
     def rank(self) -> int:
         return len(self.rows.priors)
+
+    @property
+    def kl(self) -> float:
+        return float(self.rows.kl.sum() + self.columns.kl.sum())
 
 
 @dataclass(frozen=True)
@@ -57,14 +62,25 @@ class Sweeps:
         return self.evaluated(by_row, by_column, axis.multipliers)
 
     def advance(self, fit: Fit, pace: Pace) -> Fit:
-        """Update the rows and then the columns, each from its allocated counts, pushed on."""
-        axis, multipliers = self.axis(fit.multipliers).across, fit.multipliers
-        rows = _updated(fit.rows, fit.row_counts, fit.plain[0], fit.row_exposure, pace)
-        counts = axis.allocate(fit.columns, rows).counts
-        columns = _updated(fit.columns, counts, fit.plain[1], axis.exposure(rows.mean), pace)
+        """Update the rows and push them on, then update the columns, which follow them.
+
+        Once a Newton step has failed, the plain updates take over, since they cannot lose.
+        """
+        axis, multipliers, leap = self.axis(fit.multipliers), fit.multipliers, pace.length == 1
+        plain, exposure = fit.row_counts, fit.row_exposure
+        if leap:
+            plain = leapt_counts(axis, fit.rows.reexposed(exposure), fit.columns)
+        counts = _pushed(plain, fit.plain_counts, pace.momentum) if pace.momentum else plain
+        rows = _updated(fit.rows, counts, exposure, pace)
+        exposure = axis.across.exposure(rows.mean)
+        if leap:
+            counts = leapt_counts(axis.across, fit.columns.reexposed(exposure), rows)
+        else:
+            counts = axis.across.allocate(fit.columns, rows).counts
+        columns = _updated(fit.columns, counts, exposure, pace)
         if self.batches is not None:
-            multipliers = improved_multipliers(self.batches, axis.across, rows, columns)
-        return replace(self.evaluated(rows, columns, multipliers), plain=(fit.row_counts, counts))
+            multipliers = improved_multipliers(self.batches, axis, rows, columns)
+        return replace(self.evaluated(rows, columns, multipliers), plain_counts=plain)
 
     def evaluated(self, rows: Beliefs, columns: Beliefs, multipliers: np.ndarray | None) -> Fit:
         axis, marginals = self.axis(multipliers), self.marginals
@@ -74,8 +90,7 @@ class Sweeps:
         if self.batches is not None:
             elbo -= self.batches.loss(axis.passes, axis.place(rows.mean.T, columns.mean.T))
         objective = float(elbo) if np.isfinite(elbo) else -np.inf
-        plain = rows.counts, columns.counts
-        return Fit(rows, columns, multipliers, objective, shares.counts, exposure, plain)
+        return Fit(rows, columns, multipliers, objective, shares.counts, exposure, rows.counts)
 
     def _first(
         self, family: PoissonMeansPrior, counts: np.ndarray, exposure: np.ndarray
@@ -103,14 +118,13 @@ def improved_multipliers(
     return axis.passes.backend.to_host(placed.columns.multipliers)
 
 
-def pushed(counts: np.ndarray, previous: np.ndarray, momentum: float | np.ndarray) -> np.ndarray:
+def _pushed(counts: np.ndarray, previous: np.ndarray, momentum: float) -> np.ndarray:
     """Extrapolated counts, which are zero just where `counts` are."""
-    return extrapolated(counts + 1e-300, previous, momentum, positive=True) * (counts > 0)
+    positive = counts > 0
+    return extrapolated(np.where(positive, counts, 1), previous, momentum, positive=True) * positive
 
 
-def _updated(
-    side: Beliefs, counts: np.ndarray, previous: np.ndarray, exposure: np.ndarray, pace: Pace
-) -> Beliefs:
-    counts = exposed(pushed(counts, previous, pace.momentum) if pace.momentum else counts, exposure)
+def _updated(side: Beliefs, counts: np.ndarray, exposure: np.ndarray, pace: Pace) -> Beliefs:
+    counts = exposed(counts, exposure)
     background = side.next_background(counts, exposure, pace.length)
     return Beliefs.learnt(side.priors, counts, exposure, background)
