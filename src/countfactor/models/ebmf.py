@@ -55,12 +55,13 @@ class EBMF(Factorization):
         σ² is one for each column, one in all, one for each row, or a row's times a column's.
     min_sd : float
         A lower bound on every σ.
-    start : "greedy" or "nmf"
-        Add factors one at a time, or begin from a quick least-squares NMF.
+    start : "auto", "greedy" or "nmf"
+        Add factors one at a time, or begin from a quick least-squares NMF. "auto" takes the NMF
+        if both priors are non-negative, `backfit` is on, and there is no batch or fixed factor.
     backfit : bool
         Refit all factors together after they have been added.
     prune : bool
-        Drop a factor whenever the ELBO is no lower without it.
+        Drop each factor without which the ELBO is hardly lower.
     fixed_embedding, fixed_components : n × q and q × p arrays, or None
         Values of the first factors that are known. NaN marks an entry to be estimated.
 
@@ -81,7 +82,7 @@ class EBMF(Factorization):
     prior: Any = "point_normal"
     variance: str = "feature"
     min_sd: float | None = None
-    start: str = "greedy"
+    start: str = "auto"
     backfit: bool = True
     prune: bool = True
     fixed_embedding: Any = None
@@ -121,7 +122,7 @@ class EBMF(Factorization):
         super()._check_settings()
         self._families()
         require_choice("variance", self.variance, STRUCTURES)
-        require_choice("start", self.start, ("greedy", "nmf"))
+        require_choice("start", self.start, ("auto", "greedy", "nmf"))
         require_choice("backfit", self.backfit, _SWITCH)
         require_choice("prune", self.prune, _SWITCH)
         if self.min_sd is not None and require_number("min_sd", self.min_sd) > _MOST_SIZE:
@@ -129,6 +130,11 @@ class EBMF(Factorization):
 
     def _families(self) -> tuple[Any, Any]:
         return priors.resolve_pair(self.prior, priors.NormalMeansPrior)
+
+    def _starts_from_nmf(self, alone: bool) -> bool:
+        """An NMF knows nothing of baselines or fixed factors, and would repeat them."""
+        suits = alone and self.backfit and all(prior.nonnegative for prior in self._families())
+        return self.start == "nmf" or (self.start == "auto" and suits)
 
     def _normal_values(self, data: Observations, fitted: bool) -> tuple[Matrix, np.ndarray | None]:
         """The matrix whose means are η, and any known multiple of each row's precision."""
@@ -177,7 +183,7 @@ class EBMF(Factorization):
         )
         if init is not None:
             ebmf_start.require_signs(init, families)
-        elif self.start == "nmf":
+        elif self._starts_from_nmf(not known and data.batch_labels is None):
             start = ebmf_start.nmf_start(data, data.normal_values, len(known), most, rng)
         fit = data.backfit.empty()
         guess = ebmf_start.guessed(fit, data, families, known, start)

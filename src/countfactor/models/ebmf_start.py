@@ -11,7 +11,8 @@ from countfactor.data.matrix import Matrix
 from countfactor.likelihoods.gaussian import Gaussian
 from countfactor.models import starts
 from countfactor.models.arguments import Start, refuse_in_start
-from countfactor.models.observations import Observations, in_row_order
+from countfactor.models.observations import Observations
+from countfactor.models.row_arguments import in_row_order
 from countfactor.solvers.ebmf import baselines
 from countfactor.solvers.ebmf.state import Fit, Vector
 from countfactor.solvers.margins import Marginals
@@ -40,9 +41,8 @@ def guessed(
     """A factor for each batch, and then those of the start, the first of them fixed."""
     fit, shape = empty, data.matrix.shape
     if data.batch_labels is not None and data.passes.batches is not None:
-        nonnegative = all(prior.nonnegative for prior in priors)
         for mark in baselines.marked(data.passes.batches, range(len(data.batch_labels))):
-            fit = fit.plus(mark, baselines.unknown_baseline(shape[1], nonnegative))
+            fit = fit.plus(mark, baselines.unknown_baseline(shape[1]))
     for k in range(len(known) if start is None else start.rows.shape[1]):
         pins = known[k] if k < len(known) else (None, None)
         values = [np.zeros(size) for size in shape] if start is None else [t[:, k] for t in start]
@@ -71,7 +71,7 @@ def nmf_start(
     marginals = Marginals(data.passes.with_matrix(values.derive(_positive_part)))
     if rank == fixed or marginals.passes.matrix.summary.total == 0:
         return None
-    positive = Observations(marginals, marginals.feature_means)
+    positive = Observations(marginals, marginals.feature_means, batch_labels=data.batch_labels)
     point = starts.searched_start(positive, Gaussian(), rank - fixed, rng)
     newton = starts.plain_newton(positive, Gaussian(), rank - fixed)
     tables = newton.run(point, _NMF_ITERATIONS, tol=1e-5).astype(np.float64).tables

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from countfactor.priors import Normal, PointExponential
+from countfactor.priors import Normal
 from countfactor.solvers.ebmf.backfit import visit
 from countfactor.solvers.ebmf.observed import COLUMNS, Observed
 from countfactor.solvers.ebmf.state import Half, Halves, Vector
@@ -26,8 +26,8 @@ def marked(codes: np.ndarray, batches: range) -> list[Vector]:
     return [given(codes == batch) for batch in batches]
 
 
-def unknown_baseline(length: int, nonnegative: bool = False) -> Vector:
-    return Vector.guess(np.zeros(length), PointExponential() if nonnegative else Normal())
+def unknown_baseline(length: int) -> Vector:
+    return Vector.guess(np.zeros(length), Normal())
 
 
 def with_new_batches(

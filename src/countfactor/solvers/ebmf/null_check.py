@@ -23,20 +23,21 @@ def without_dead(backfit: Backfit, fit: Fit) -> Fit:
     return replace(smaller, objective=max(smaller.objective, fit.objective))
 
 
-def with_one_fewer(backfit: Backfit, fit: Fit) -> Fit | None:
-    """None if every factor is needed. The others are refitted, so a split factor is rejoined."""
-    for failures, k in enumerate(_suspects(backfit, fit)):
+def with_one_fewer(backfit: Backfit, fit: Fit, margin: float) -> Fit | None:
+    """None if each is worth `margin`. The others are refitted, so a split factor is rejoined."""
+    goal = fit.objective - margin
+    for failures, k in enumerate(_suspects(backfit, fit, margin)):
         rest = fit.take([other for other in range(fit.rank) if other != k])
         if failures < _REFITS:
-            found = passing(backfit.advance, rest, fit.objective)
+            found = passing(backfit.advance, rest, goal)
         else:
             found = backfit.evaluated(rest.halves, refit_noise=True)
-        if found and found.objective >= fit.objective:
+        if found and found.objective >= goal:
             return found
     return None
 
 
-def _suspects(backfit: Backfit, fit: Fit) -> list[int]:
+def _suspects(backfit: Backfit, fit: Fit, margin: float) -> list[int]:
     """Factors by what the others could not take over from them, against their divergence."""
     sizes, shares = [], []
     for axis, half in enumerate(fit.halves):
@@ -49,6 +50,6 @@ def _suspects(backfit: Backfit, fit: Fit) -> list[int]:
     observed = backfit.data.counts[0].mean() / backfit.data.shape[1]
     unique = 0.5 * observed * sizes[0] * sizes[1] * np.minimum(*shares)
     costs = np.array([sum(vector.kl for vector in fit.factor(k)) for k in range(fit.rank)])
-    ratios = unique / np.maximum(costs, 1.0)
+    ratios = unique / (costs + margin)
     order = np.argsort(ratios, kind="stable")
     return [int(k) for k in order if ratios[k] < _CLEARLY_NEEDED and not fit.is_pinned(k)]
