@@ -1,30 +1,100 @@
-"""Log fold changes between a feature's levels, with their standard errors."""
+"""Log fold changes between a feature's rates, with their standard errors."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import exprel
 
-from countfactor.interpret.regression import Levels
+from countfactor.interpret.design import Design
+
+# A factor with a smaller share of the counts is not one to be told apart from.
+_LEAST_SHARE = 1e-6
 
 
-def fold_changes(
-    levels: Levels, factor: int, rivals: np.ndarray, power: float, variance_gains: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each feature's log fold change of a factor over the closest of the levels `rivals`.
+class Coefficients(NamedTuple):
+    """For some features, a rate or a slope for each factor, and their covariance."""
 
-    z compares rates raised to `power`. On the log scale a rate near zero is so uncertain that the
-    clearest markers would seem the most doubtful. The standard error is the change over z, and z
-    is that of the rival which is hardest to tell from the factor.
-    """
-    covariance = levels.covariance
-    changes = levels.log_rates[:, [factor]] - levels.log_rates[:, rivals]
-    ratio = np.exp(power * changes)
-    variances = (
-        ratio**2 * covariance[:, [factor], [factor]]
-        - 2 * ratio * covariance[:, factor, rivals]
-        + covariance[:, rivals, rivals]
-    )
-    errors = np.sqrt(np.maximum(variances, 1e-20) * variance_gains) / exprel(power * changes)
-    sizes, features = np.abs(changes), np.arange(len(changes))
-    closest = sizes.argmin(axis=1)
-    widths = errors * (sizes[features, closest, None] + 1e-300) / (sizes + 1e-300)
-    return changes[features, closest], widths.max(axis=1)
+    features: np.ndarray
+    values: np.ndarray
+    covariance: np.ndarray
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """A factor against the closest of some `rivals`, which are points in the embedding."""
+
+    factor: int
+    rivals: np.ndarray
+    signed: bool
+    # If the one rival is the other factors together, their share of the pooled rate.
+    pooled_share: float | None = None
+
+    @classmethod
+    def each(cls, kind: str | int, design: Design, centre: np.ndarray) -> list[Self]:
+        """One for each factor that has something to be compared with."""
+        pure, signed = np.eye(len(centre)), design.signed
+        used = np.flatnonzero(design.embedding.any(axis=0) if signed else centre > _LEAST_SHARE)
+        contrasts = []
+        for factor in used if signed or len(used) > 1 else []:
+            origin = np.zeros((int(signed), len(centre)))
+            if kind == "least_extreme":
+                rivals = np.vstack([pure[used[used != factor]], origin])
+                contrasts.append(cls(factor, rivals, signed))
+            elif kind == "pooled" and signed:
+                contrasts.append(cls(factor, origin, signed))
+            elif kind == "pooled":
+                rest = centre * (1 - pure[[factor]])
+                contrasts.append(cls(factor, rest / rest.sum(), signed, rest.sum()))
+            elif kind != factor:
+                contrasts.append(cls(factor, pure[[kind]], signed))
+        return contrasts
+
+    @property
+    def differences(self) -> np.ndarray:
+        return np.eye(1, self.rivals.shape[1], self.factor) - self.rivals
+
+    def estimate(self, fit: Coefficients, gains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The natural-log fold changes and their errors, with variances multiplied by `gains`.
+
+        The error is the change over z, and z is that of the rival which is hardest to tell from
+        the factor.
+        """
+        changes, variances = self._pairwise(fit)
+        errors = np.sqrt(np.maximum(variances, 1e-20) * gains)
+        sizes, features = np.abs(changes) + 1e-100, np.arange(len(changes))
+        closest = sizes.argmin(axis=1)
+        return changes[features, closest], (errors / sizes).max(axis=1) * sizes[features, closest]
+
+    def reported(self, changes: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Turn log₂ changes over the other factors together into changes over the pooled rate.
+
+        The latter have a ceiling, near which they are far from normal, so they come last.
+        """
+        if self.pooled_share is None:
+            return changes, errors
+        pooled = -np.log1p(self.pooled_share * np.expm1(-changes * np.log(2))) / np.log(2)
+        ratio = np.full(len(changes), self.pooled_share)
+        return pooled, errors * np.divide(pooled, changes, out=ratio, where=np.abs(changes) > 1e-8)
+
+    def _pairwise(self, fit: Coefficients) -> tuple[np.ndarray, np.ndarray]:
+        """The change over each rival, and (change / z)².
+
+        z compares the cube roots of rates, in which their likelihood is nearly normal. The log of
+        a rate near zero is so uncertain that the clearest markers would seem the most doubtful.
+        """
+        k, rivals = self.factor, self.rivals
+        own, other = fit.values[:, [k]], fit.values @ rivals.T
+        own_variance, shared = fit.covariance[:, [k], [k]], fit.covariance[:, k] @ rivals.T
+        if len(rivals) == 1:
+            other_variance = fit.covariance @ rivals[0] @ rivals.T
+        else:
+            other_variance = fit.covariance.diagonal(axis1=1, axis2=2) @ rivals.T
+        if self.signed:
+            return own - other, own_variance - 2 * shared + other_variance
+        changes = np.log(own / other)
+        stretch = exprel(changes / 3)
+        a, b = (1 + changes / 3 * stretch) / own, 1 / other
+        return changes, (
+            a * a * own_variance - 2 * a * b * shared + b * b * other_variance
+        ) / stretch**2

@@ -1,7 +1,7 @@
 """What the search for markers needs to know of a model: where it puts each sample."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from countfactor.data.matrix import Matrix
 from countfactor.models.factorization import Factorization
 from countfactor.models.feature_matching import text_names
-from countfactor.models.observations import in_row_order
+from countfactor.models.row_arguments import in_row_order
 from countfactor.models.topics import TopicsMixin, shares_of_rows
 
 # Keeps the rates of a factor that no sample uses finite.
@@ -25,8 +25,8 @@ class Design:
     signed: bool
     # A mask of the features from which the embedding may have been estimated.
     fitted: np.ndarray
-    # The variance that the fit took a count to have: its mean, its real variance, or a constant.
-    assumed_variance: Literal["mean", "real", "constant"] = "mean"
+    # The variance that the fit took a count to have: its "mean", its "real" one, or a "constant".
+    assumed_variance: str = "mean"
     batch: Any = None
     covariates: np.ndarray | None = None
 
@@ -34,24 +34,31 @@ class Design:
 def design_of(model: Any, matrix: Matrix) -> Design:
     if not isinstance(model, Factorization):
         proportions = _checked_proportions(model, matrix)
-        return Design(_proportions(proportions), False, np.ones(matrix.shape[1], bool))
+        return Design(comparable(proportions, 1.0), False, np.ones(matrix.shape[1], bool))
     check_is_fitted(model)
-    rows = _fitted_rows(model, matrix)
-    embedding = model.embedding_[rows]
-    signed = bool(model.embedding_.min() < 0 or model.components_.min() < 0)
+    rows, masses = fitted_rows(model, matrix), factor_masses(model)
     covariates = getattr(model, "covariates_", None)
     return Design(
-        _standardised(embedding) if signed else _proportions(embedding * model.components_.sum(1)),
-        signed,
+        comparable(model.embedding_[rows], masses),
+        masses is None,
         _fitted_features(model, matrix),
-        _assumed_variance(model),
+        assumed_variance(model),
         None if model.batch_codes_ is None else model.batch_codes_[rows],
         None if covariates is None else _standardised(covariates[rows]),
     )
 
 
-def _proportions(amounts: np.ndarray) -> np.ndarray:
-    return np.maximum(shares_of_rows(amounts), _LEAST_PROPORTION)
+def factor_masses(model: Factorization) -> np.ndarray | None:
+    """The sum of each component, or None if the factors are signed."""
+    signed = (model.embedding_ < 0).any() or (model.components_ < 0).any()
+    return None if signed else model.components_.sum(axis=1)
+
+
+def comparable(embedding: np.ndarray, masses: np.ndarray | float | None) -> np.ndarray:
+    """The embedding free of the factors' scales: as proportions, or standardised if signed."""
+    if masses is None:
+        return _standardised(embedding)
+    return np.maximum(shares_of_rows(embedding * masses), _LEAST_PROPORTION)
 
 
 def _standardised(table: np.ndarray) -> np.ndarray:
@@ -60,7 +67,7 @@ def _standardised(table: np.ndarray) -> np.ndarray:
     return (table - table.mean(axis=0)) / np.where(varies, spread, np.inf)
 
 
-def _assumed_variance(model: Factorization) -> Literal["mean", "real", "constant"]:
+def assumed_variance(model: Factorization) -> str:
     if hasattr(model, "elbo_") and not isinstance(model, TopicsMixin):
         return "real"
     if not model.takes_counts:
@@ -85,10 +92,10 @@ def _checked_proportions(given: Any, matrix: Matrix) -> np.ndarray:
     return table
 
 
-def _fitted_rows(model: Factorization, matrix: Matrix) -> np.ndarray:
+def fitted_rows(model: Factorization, matrix: Matrix) -> np.ndarray:
     """The model's position for each row of X, by name where both have names."""
     fitted, given = text_names(model.sample_names_), text_names(matrix.sample_names)
-    advice = "Give the rows that were fitted, or give proportions for these in place of the model."
+    advice = "Give the rows that were fitted."
     if fitted is None or given is None or np.array_equal(fitted, given):
         if len(model.embedding_) != matrix.shape[0]:
             raise ValueError(

@@ -12,14 +12,15 @@ from countfactor.backends import select_backend
 from countfactor.backends.blas import serial_blas
 from countfactor.data.containers import as_matrix
 from countfactor.data.matrix import Matrix
-from countfactor.interpret.contrasts import fold_changes
+from countfactor.interpret.contrasts import Contrast
 from countfactor.interpret.design import Design, design_of
 from countfactor.interpret.regression import LogLinear, Mixing
 from countfactor.interpret.screening import Screen
 from countfactor.interpret.self_influence import Inflation
 from countfactor.models.arguments import positions
 from countfactor.models.factorization import NotCountsWarning
-from countfactor.models.observations import Observations, checked_size_factors, coded_batches
+from countfactor.models.observations import Observations
+from countfactor.models.row_arguments import checked_size_factors, coded_batches
 from countfactor.priors.mixture import ladder
 from countfactor.priors.normal_means.ebnm import ebnm
 from countfactor.priors.normal_means.normal_scale_mixture import NormalScaleMixture
@@ -28,8 +29,6 @@ from countfactor.solvers.passes import Passes
 
 # Features are regressed in groups whose k × k curvatures hold about this many numbers.
 _CURVATURES_AT_ONCE = 1 << 24
-# A factor with a smaller share of the counts is not one to be told apart from.
-_LEAST_RIVAL = 1e-6
 
 
 def markers(
@@ -74,19 +73,26 @@ def markers(
     A row for each `factor` and `feature`, with `log2_fold_change`, its standard error `se`, and
     the local false sign rate `lfsr`. Each factor's best markers come first.
     """
-    matrix = as_matrix(X, weights=weights)
-    design = design_of(model, matrix)
+    matrix = as_matrix(X, weights=weights, memory_limit=getattr(model, "memory_limit", None))
+    design = model if isinstance(model, Design) else design_of(model, matrix)
+    if not design.embedding.size:
+        return _table(np.arange(0), *np.empty((3, 0, 0)))
     _check_contrast(contrast, design.embedding.shape[1])
     chosen = np.unique(positions("features", features, matrix.shape[1], matrix.feature_names))
     if not len(chosen):
         raise ValueError("features selects none of the features of X.")
     threads = getattr(model, "n_jobs", None) if n_jobs is None else n_jobs
     with serial_blas():
-        data = _observed(matrix, size_factors, design.batch if batch is None else batch, threads)
-        changes, errors = _estimates(data, design, chosen, contrast) / np.log(2)
-        columns = _shrunk(changes, errors) if shrink else _unshrunk(changes, errors)
+        marginals = _marginals(matrix, design.batch if batch is None else batch, threads)
+        screen = Screen.of(marginals, _sizes(marginals, size_factors), design)
+        contrasts = Contrast.each(contrast, design, screen.centre)
+        estimates = _estimates(marginals.passes, design, screen, chosen, contrasts) / np.log(2)
+        changes, errors, lfsr = _shrunk(*estimates) if shrink else _unshrunk(*estimates)
+    for one in contrasts:
+        k = one.factor
+        changes[k], errors[k] = one.reported(changes[k], errors[k])
     names = chosen if matrix.feature_names is None else matrix.feature_names[chosen]
-    return _table(names, *columns)
+    return _table(names, changes, errors, lfsr)
 
 
 def _check_contrast(contrast: Any, rank: int) -> None:
@@ -99,57 +105,43 @@ def _check_contrast(contrast: Any, rank: int) -> None:
         )
 
 
-def _observed(matrix: Matrix, size_factors: Any, batch: Any, n_jobs: int | None) -> Observations:
-    sizes = None if size_factors is None else checked_size_factors(size_factors, matrix)
-    codes, labels = (None, None) if batch is None else coded_batches(batch, matrix)
+def _marginals(matrix: Matrix, batch: Any, n_jobs: int | None) -> Marginals:
+    codes = None if batch is None else coded_batches(batch, matrix)[0]
     marginals = Marginals(Passes.over(matrix, select_backend("cpu", n_jobs), codes))
-    if matrix.summary.total == 0:
+    summary = marginals.passes.matrix.summary
+    if summary.total == 0:
         raise ValueError("X is all zero or missing, so it has no markers.")
-    if matrix.summary.fractional:
+    if summary.fractional:
         message = "X has values that are not whole numbers. markers is meant for raw counts."
         warnings.warn(message, NotCountsWarning, stacklevel=3)
-    return Observations(marginals, marginals.feature_means, sizes, labels)
+    return marginals
+
+
+def _sizes(marginals: Marginals, size_factors: Any) -> np.ndarray:
+    if size_factors is None:
+        return Observations(marginals, marginals.feature_means).depths
+    return checked_size_factors(size_factors, marginals.passes.matrix)
 
 
 def _estimates(
-    data: Observations, design: Design, chosen: np.ndarray, contrast: str | int
+    passes: Passes, design: Design, screen: Screen, chosen: np.ndarray, contrasts: list[Contrast]
 ) -> np.ndarray:
     """Natural-log fold changes and their errors, 2 × k × features. No comparison is 0 ± 0."""
-    screen = Screen.of(data, design)
     inflation, rank = Inflation.of(screen, design), len(screen.centre)
-    points = np.vstack([np.eye(rank), np.zeros(rank) if design.signed else screen.centre])
-    rivals = _rivals(design, screen, contrast)
     estimates = np.zeros((2, rank, len(chosen)))
-    for group in np.array_split(
-        chosen, min(len(chosen), 1 + len(chosen) * rank**2 // _CURVATURES_AT_ONCE)
-    ):
-        passes = data.passes
-        if len(group) < data.matrix.shape[1]:
-            passes = passes.with_matrix(data.matrix.take_columns(group))
-        regression = (LogLinear if design.signed else Mixing)(passes, design, screen, group)
-        for levels in regression.levels():
-            places = np.searchsorted(chosen, levels.features)
-            for factor, others in rivals.items():
-                gains = inflation.along(points[factor] - points[others], levels.features)
-                estimates[:, factor, places] = fold_changes(
-                    levels, factor, others, regression.power, gains
-                )
+    size = max(1, _CURVATURES_AT_ONCE // rank**2)
+    for first in range(0, len(chosen) if contrasts else 0, size):
+        group, part = chosen[first : first + size], passes
+        if len(group) < passes.matrix.shape[1]:
+            part = passes.with_matrix(passes.matrix.take_columns(group))
+        regression = (LogLinear if design.signed else Mixing)(part, design, screen, group)
+        for fit in regression.fitted():
+            places = np.searchsorted(chosen, fit.features)
+            for one in contrasts:
+                gains = inflation.along(one.differences, fit.features)
+                estimates[:, one.factor, places] = one.estimate(fit, gains)
     estimates[:, :, screen.totals[chosen] == 0] = 0
     return estimates
-
-
-def _rivals(design: Design, screen: Screen, contrast: str | int) -> dict[int, np.ndarray]:
-    """The levels that each factor is compared with, if any. Level k is the pooled one."""
-    rank = len(screen.centre)
-    used = design.embedding.any(axis=0) if design.signed else screen.centre > _LEAST_RIVAL
-    factors = np.flatnonzero(used)
-    if len(factors) == 1 and not design.signed:
-        return {}
-    if contrast == "least_extreme":
-        levels = np.append(factors, rank) if design.signed else factors
-    else:
-        levels = np.array([rank if contrast == "pooled" else contrast])
-    return {k: levels[levels != k] for k in factors if (levels != k).any()}
 
 
 def _unshrunk(changes: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, ...]:

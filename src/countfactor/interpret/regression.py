@@ -4,22 +4,24 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, cast
 
 import numpy as np
 from scipy import sparse
 
+from countfactor.backends.cpu.backend import CpuBackend
 from countfactor.backends.formula import Formula, Values
 from countfactor.backends.interface import Pairing, Side, Sums
 from countfactor.backends.step_rule import StepRule
 from countfactor.data.entries import Entries
+from countfactor.interpret.contrasts import Coefficients
 from countfactor.interpret.design import Design
 from countfactor.interpret.screening import Screen
 from countfactor.likelihoods.likelihood import Likelihood
 from countfactor.likelihoods.log_link import LogPoisson
 from countfactor.likelihoods.poisson import Poisson
 from countfactor.solvers.multipliers import Multipliers
-from countfactor.solvers.newton import _within_reach
+from countfactor.solvers.newton import within_reach
 from countfactor.solvers.parameters import Columns, Parameters, Placed
 from countfactor.solvers.passes import Passes
 
@@ -31,14 +33,6 @@ _MOST_STEPS, _SWEEPS = 40, 24
 # Stop once all but this share of the features gain less than this much log-likelihood in a step.
 _STRAGGLERS, _TOLERANCE = 1e-3, 0.01
 _NUMBERS_AT_ONCE = 1 << 18
-
-
-class Levels(NamedTuple):
-    """Some features' log rates at each factor and, last, pooled; with their covariances."""
-
-    features: np.ndarray
-    log_rates: np.ndarray
-    covariance: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -80,8 +74,6 @@ class Regression(ABC):
 
     likelihood: ClassVar[Likelihood]
     overdispersion: ClassVar[Formula]
-    # The power of a rate in which its likelihood is nearest to normal; 0 is the logarithm.
-    power: ClassVar[float]
 
     @abstractmethod
     def _start(self) -> tuple[np.ndarray, np.ndarray]:
@@ -90,32 +82,28 @@ class Regression(ABC):
     @abstractmethod
     def _rule(self, size: int) -> StepRule: ...
 
-    @abstractmethod
-    def _log_rates(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The levels of `Levels`, and their derivatives in the coefficients."""
-
     def _sums(self, placed: Placed) -> Sums:
         return self.passes.column_derivatives(self.likelihood, placed)
 
     def _step(self, sums: Sums, current: np.ndarray, rule: StepRule) -> np.ndarray:
         return self.passes.backend.solve(sums, current, rule) - current
 
-    def levels(self) -> Iterator[Levels]:
+    def fitted(self) -> Iterator[Coefficients]:
         placed, sums = self._solved()
-        coefficients, backend = placed.columns.factors, self.passes.backend
+        coefficients, backend = placed.columns.factors, cast(CpuBackend, self.passes.backend)
         extra = self.passes.column_derivatives(self.overdispersion, placed)
-        size = coefficients.shape[1]
+        size, rank = coefficients.shape[1], len(self.screen.centre)
         rule, step = self._rule(size), max(1, _NUMBERS_AT_ONCE // size**2)
         ridge = np.diag(rule.l2 * (np.arange(size) < rule.penalised) + 1e-100)
         for first in range(0, len(coefficients), step):
             span = slice(first, first + step)
             curvature, excess = (backend.curvature(part.take(span), size) for part in (sums, extra))
             features = self.features[span]
-            log_rates, jacobian = self._log_rates(coefficients[span])
             curvature += ridge
-            influence = jacobian @ np.linalg.inv(curvature)
+            influence = np.linalg.inv(curvature)[:, :rank]
             curvature += self.screen.dispersion[features, None, None] * excess
-            yield Levels(features, log_rates, influence @ curvature @ influence.mT)
+            covariance = influence @ curvature @ influence.mT
+            yield Coefficients(features, coefficients[span, :rank], covariance)
 
     def _solved(self) -> tuple[Placed, Sums]:
         """Newton's method, in which a feature whose loss rises goes back for a shorter step."""
@@ -158,7 +146,6 @@ class Mixing(Regression):
 
     likelihood = Poisson()
     overdispersion = SquaredRate()
-    power = 1 / 3
 
     def _start(self) -> tuple[np.ndarray, np.ndarray]:
         screen, features = self.screen, self.features
@@ -185,18 +172,12 @@ class Mixing(Regression):
         counts = PSEUDOCOUNT * len(self.screen.centre) * self.screen.centre
         return Entries.from_csr(sparse.csr_array(np.tile(counts, (len(self.features), 1))))
 
-    def _log_rates(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        points = np.vstack([np.eye(coefficients.shape[1]), self.screen.centre])
-        rates = coefficients @ points.T
-        return np.log(rates), points / rates[:, :, None]
-
 
 class LogLinear(Regression):
     """log mean = log size + slopes · factors + coefficients · covariates + intercept."""
 
     likelihood = LogPoisson()
     overdispersion = SquaredExponential()
-    power = 0.0
 
     @cached_property
     def _regressors(self) -> np.ndarray:
@@ -214,10 +195,4 @@ class LogLinear(Regression):
     def _step(self, sums: Sums, current: np.ndarray, rule: StepRule) -> np.ndarray:
         proposed = self.passes.backend.solve(sums, current, rule)
         spread = np.abs(self._regressors).max(axis=0)
-        return _within_reach(current, proposed, spread, self.likelihood.reach) - current
-
-    def _log_rates(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        rank = len(self.screen.centre)
-        points = np.eye(rank + 1, coefficients.shape[1])
-        points[rank] = 0
-        return coefficients @ points.T, points
+        return within_reach(current, proposed, spread, self.likelihood.reach) - current

@@ -1,33 +1,35 @@
 """Every feature's linear trend along the factors, and its scatter about it, without iterating."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from countfactor.backends.formula import Formula, Values
+from countfactor.backends.interface import Side
 from countfactor.interpret.design import Design
-from countfactor.likelihoods.poisson import Poisson
-from countfactor.models import starts
-from countfactor.models.observations import Observations
-from countfactor.solvers.parameters import Parameters
+from countfactor.likelihoods.poisson import Exposure, Poisson
+from countfactor.solvers.margins import Marginals
+from countfactor.solvers.multipliers import Multipliers
+from countfactor.solvers.parameters import Columns, Parameters
 
 # A direction with less than this share of the largest variance does not vary at all.
 LEAST_VARIANCE = 1e-9
 
 
 @dataclass(frozen=True)
-class Pairs(Formula):
-    """x, and x(x - 1)/μ. A Poisson count of mean m has E x(x - 1) = m²."""
+class Scatter(Formula):
+    """The Poisson loss's slope, beside x(x - 1)/μ. A count of mean m has E x(x - 1) = m²."""
 
     n_totals = 2
     sparse = True
 
     def terms(self, x: Values, eta: Values, scale: Values, dispersion: Values) -> tuple:
-        return x, x * (x - 1) / (scale * eta)
+        ratio = x / eta
+        return scale * eta, ratio * (x - 1) / scale, scale - ratio
 
     def polynomial(self) -> tuple[Values, Values]:
-        return 0.0, 0.0
+        return 1.0, 0.0
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Screen:
     """
 
     baseline: Parameters
+    sizes: np.ndarray
     totals: np.ndarray
     scores: np.ndarray
     # φ in the variance μ + φμ².
@@ -50,18 +53,13 @@ class Screen:
     adjusted_covariance: np.ndarray
 
     @property
-    def sizes(self) -> np.ndarray:
-        return self.baseline.rows.scale
-
-    @property
     def rates(self) -> np.ndarray:
         return self.baseline.columns.factors[:, 0]
 
     @classmethod
-    def of(cls, data: Observations, design: Design) -> Self:
-        passes, baseline = data.passes, _baseline(data)
-        sizes, rates = baseline.rows.scale, baseline.columns.factors
-        shares = sizes / sizes.sum()
+    def of(cls, marginals: Marginals, sizes: np.ndarray, design: Design) -> Self:
+        passes, baseline = marginals.passes, _baseline(marginals, sizes)
+        rates, shares = baseline.columns.factors, sizes / sizes.sum()
         centre = shares @ design.embedding
         adjusted = _adjusted(design.embedding, shares, passes.batches, design.covariates)
         covariance, adjusted_covariance = (
@@ -71,32 +69,35 @@ class Screen:
         varies = variances > LEAST_VARIANCE * max(np.trace(covariance), 1e-6)
         whitening = axes[:, varies] / np.sqrt(variances[varies])
 
-        totals, pairs = passes.column_sums(Pairs(), passes.place(baseline))[0].T
         directed = baseline.with_factors(
             np.hstack([baseline.rows.factors, adjusted @ whitening]),
             np.pad(rates, [(0, 0), (0, varies.sum())]),
         )
-        slopes = passes.column_sums(Poisson(), passes.place(directed), order=1)[1][:, 1:]
-        counted = np.where(totals > 0, totals, np.inf)
-        scores = -slopes * rates / np.sqrt(counted)[:, None]
+        sums, slopes = passes.column_sums(Scatter(), passes.place(directed), order=1)
+        totals, pairs = marginals.column_totals, sums[:, 1]
+        counted = np.where(totals > 0, totals, 1.0)
+        scores = -slopes[:, 1:] * rates / np.sqrt(counted)[:, None]
 
         # Σ m²/μ for the true means m. The trend has also absorbed some noise.
         squared_means = counted + np.square(scores).sum(axis=1)
         n, used = len(sizes), scores.shape[1] + len(np.unique(passes.block_batches))
-        dispersion = (pairs + used - squared_means) / squared_means.clip(max=1e300)
-        dispersion = np.maximum(dispersion, 0) * n / max(n - used, 1)
-        return cls(
-            baseline, totals, scores, dispersion, whitening, centre, covariance, adjusted_covariance
-        )
+        dispersion = (pairs + used - squared_means) / squared_means
+        dispersion = np.where(totals > 0, dispersion.clip(min=0), 0) * n / max(n - used, 1)
+        moments = centre, covariance, adjusted_covariance
+        return cls(baseline, sizes, totals, scores, dispersion, whitening, *moments)
 
 
-def _baseline(data: Observations) -> Parameters:
-    sizes = data.depths if data.size_factors is None else data.size_factors
-    rates = (
-        np.maximum(data.feature_means, starts.floor(data) ** 2) * data.depths.sum() / sizes.sum()
-    )
-    sized = replace(data, size_factors=sizes)
-    return starts.with_data(sized, np.ones((len(sizes), 1)), rates[:, None])
+def _baseline(marginals: Marginals, sizes: np.ndarray) -> Parameters:
+    passes, totals = marginals.passes, marginals.column_totals
+    rows, ones = Side(np.ones((len(sizes), 1)), sizes), np.ones((len(totals), 1))
+    exposure = passes.column_sums(Exposure(), passes.place(Parameters(rows, Columns(ones))))[0]
+    least = 1e-9 * sizes.sum()
+    rates = np.where(totals > 0, totals, 1e-9)[:, None] / np.maximum(exposure, least)
+    if passes.batches is None:
+        return Parameters(rows, Columns(rates))
+    multipliers = np.ones((passes.batches.max() + 1, len(totals)))
+    placed = passes.place(Parameters(rows, Columns(rates, None, multipliers)))
+    return Parameters(rows, Multipliers(Poisson(), 1.0).improved(passes, placed, 1.0).columns)
 
 
 def _adjusted(

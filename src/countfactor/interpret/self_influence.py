@@ -22,34 +22,39 @@ from countfactor.interpret.screening import LEAST_VARIANCE, Screen
 # Just above the edge of the noise, t falls steeply with σ², so chance must not put σ² there.
 _MARGIN = 1.1
 _MOST_FEEDBACK_IN_SUMS, _MOST_FEEDBACK = 0.9, 0.99
-_HALVINGS = 20
+_HALVINGS, _LEAK = 20, 4.0
 
 
 @dataclass(frozen=True)
 class Inflation:
     """The variance of a contrast of factors, over its variance under a design fixed in advance."""
 
-    # p × directions: the factor by which a feature's variance grows along each direction.
-    gains: np.ndarray
+    # p × directions: what a feature's variance gains along each direction, relative to itself.
+    excess: np.ndarray
     directions: np.ndarray
     precision: np.ndarray
     adjusted_precision: np.ndarray
 
     @classmethod
     def of(cls, screen: Screen, design: Design) -> Self:
-        n = len(screen.sizes)
+        n, shares = len(screen.sizes), screen.totals / screen.totals.sum()
         noise = 1 + screen.dispersion * screen.totals / n
         weight = {"mean": 1.0, "real": 1 / noise, "constant": screen.totals / n}
         weights = weight[design.assumed_variance] * (design.fitted & (screen.totals > 0))
-        scores, noise = screen.scores * np.sqrt(weights)[:, None], noise * weights
-        strengths, axes = np.linalg.eigh(scores.T @ scores)
-        strengths = np.maximum(strengths, 1e-12)
+        strengths, axes = np.linalg.eigh((screen.scores.T * weights) @ screen.scores)
+        strengths, squares = np.maximum(strengths, 1e-12), np.square(screen.scores @ axes)
+        t, is_signal = _feedback(strengths, (noise * weights)[weights > 0], n)
         # A feature that is most of a direction by itself has nothing else to agree with.
-        leverage = np.square(scores @ axes) @ (1 / strengths)
-        feedback = np.outer(noise, _feedback(strengths, noise[noise > 0], n)) + leverage[:, None]
+        leverage = weights * (squares @ (1 / strengths)) / np.maximum(1 - shares, 1e-6)
+        feedback = np.minimum(np.outer(noise * weights, t) + leverage[:, None], _MOST_FEEDBACK)
+        gains = (1 - feedback) ** -2
+        excess = (gains - 1) * np.where(is_signal, 1.0, _concentration(gains, screen.totals))
+        # The noise that a large feature puts into the row totals moves all others' shares.
+        leak = shares @ np.minimum(squares, _LEAK * gains * noise[:, None])
+        excess += np.outer(shares / noise, leak)
         ridge = LEAST_VARIANCE * max(np.trace(screen.covariance), 1e-6) * np.eye(len(screen.centre))
         return cls(
-            (1 - np.minimum(feedback, _MOST_FEEDBACK)) ** -2,
+            excess,
             screen.whitening @ axes,
             np.linalg.inv(screen.covariance + ridge),
             np.linalg.inv(screen.adjusted_covariance + ridge),
@@ -64,14 +69,26 @@ class Inflation:
             np.sum(contrasts @ precision * contrasts, axis=1) + 1e-300
             for precision in (self.precision, self.adjusted_precision)
         )
-        added = (self.gains[features] - 1) @ np.square(contrasts @ self.directions).T
+        added = self.excess[features] @ np.square(contrasts @ self.directions).T
         return (adjusted + added) / plain
 
 
-def _feedback(strengths: np.ndarray, noise: np.ndarray, n: int) -> np.ndarray:
-    """t for each σ², by bisection of its logarithm."""
+def _concentration(gains: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """How much heavier than normal the tail of fitted noise is.
+
+    Once its magnified noise is as large as its rate, a feature is given wholly to one factor,
+    which then has all the variance that the directions would have shared.
+    """
+    half = gains.shape[1] / 2
+    saturation = np.minimum(1, 4 * half * gains / np.maximum(totals, 1)[:, None])
+    return 1 + max(0.0, half - 1) * np.sqrt(saturation)
+
+
+def _feedback(strengths: np.ndarray, noise: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """t for each σ², by bisection of its logarithm, and whether it solves the equation."""
+    is_signal = np.zeros(len(strengths), bool)
     if not len(noise):
-        return np.zeros(len(strengths))
+        return np.zeros(len(strengths)), is_signal
     # Features of about equal noise are counted together.
     bins = (50 * np.log(noise / noise.min())).astype(int)
     sums, counts = np.bincount(bins, noise), np.bincount(bins)
@@ -82,6 +99,7 @@ def _feedback(strengths: np.ndarray, noise: np.ndarray, n: int) -> np.ndarray:
         t = np.sqrt(low * high)
         gain = 1 / (1 - np.minimum(np.outer(t, levels), _MOST_FEEDBACK_IN_SUMS))
         solved = _MARGIN * (n / t + gain @ sums) <= strengths
+        is_signal |= solved
         enough = solved | (np.square(gain) @ sums >= strengths)
         low, high = np.where(enough, low, t), np.where(enough, t, high)
-    return high
+    return high, is_signal

@@ -1,0 +1,81 @@
+"""Time markers and consensus.
+
+python benchmarks/interpret.py pbmc DATA_FOLDER      markers against the fit, and a consensus
+python benchmarks/interpret.py large [ROWS] [LIMIT]  time and memory on ROWS × 30,000 counts
+"""
+
+import sys
+import time
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+
+import countfactor as cf
+
+RANK = 6
+
+
+def seconds(work, repeats=3):
+    """The median time, after one call that loads the kernels."""
+    work()
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return float(np.median(times))
+
+
+def variable_genes(X, count=2000):
+    """The genes whose shares of each cell's counts are the most overdispersed."""
+    scaled = sparse.diags_array(1 / np.ravel(X.sum(axis=1))) @ sparse.csr_array(X)
+    mean = scaled.mean(axis=0)
+    dispersion = scaled.power(2).mean(axis=0) / np.maximum(mean, 1e-300) - mean
+    return np.sort(np.argsort(-dispersion * (mean > np.median(mean)))[:count])
+
+
+def pbmc(folder):
+    X = cf.read(Path(folder) / "pbmc.h5ad").X
+    model = cf.PoissonNMF(RANK)
+    print(f"fit                       {seconds(lambda: model.fit(X)):.3f} s")
+    print(f"markers, all genes        {seconds(lambda: cf.markers(model, X)):.3f} s")
+    common = np.flatnonzero(np.ravel(X.sum(axis=0)) >= 50)
+    genes, proportions = np.random.default_rng(0).choice(common, 300, False), model.topics()[0]
+    options = {"contrast": "pooled", "shrink": False, "features": genes}
+    print(
+        f"markers, 300 genes        {seconds(lambda: cf.markers(proportions, X, **options)):.3f} s"
+    )
+    variable = X[:, variable_genes(X)]
+    print(f"consensus, 2,000 genes    {seconds(lambda: cf.consensus(model, variable), 1):.3f} s")
+
+
+def wide_counts(n, p=30_000, rank=10, depth=300):
+    """Drawn count by count, so that the cost does not grow with n × p."""
+    rng, parts = np.random.default_rng(0), []
+    rates = cf.simulate.poisson(1, p, rank).components
+    urns = np.array([rng.choice(p, 1 << 20, p=row / row.sum()) for row in rates], np.int32)
+    for size in np.diff([*range(0, n, 10_000), n]):
+        shares = rng.multinomial(depth, rng.dirichlet(np.full(rank, 0.2), size))
+        topics = np.repeat(np.tile(np.arange(rank), size), shares.ravel())
+        columns = urns[topics, rng.integers(1 << 20, size=len(topics))]
+        rows = np.repeat(np.arange(size, dtype=np.int32), depth)
+        parts.append(sparse.csr_array((np.ones(len(rows), np.float32), (rows, columns)), (size, p)))
+    return sparse.vstack(parts, format="csr")
+
+
+def large(rows="200000", limit=None):
+    X, model = wide_counts(int(rows)), cf.PoissonNMF(10, memory_limit=limit)
+    print(f"{X.shape[0]:,} × {X.shape[1]:,}, {X.nnz:,} nonzeros")
+    for name, work in ("fit", lambda: model.fit(X)), ("markers", lambda: cf.markers(model, X)):
+        tracemalloc.start()
+        started = time.perf_counter()
+        work()
+        elapsed, peak = time.perf_counter() - started, tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        print(f"{name:8} {elapsed:.1f} s, allocating at most {peak / 1e6:,.0f} MB", flush=True)
+
+
+if __name__ == "__main__":
+    {"pbmc": pbmc, "large": large}[sys.argv[1]](*sys.argv[2:])

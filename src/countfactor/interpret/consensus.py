@@ -1,0 +1,149 @@
+"""The factors that recur across restarts (after Kotliar et al., 2019), and how well each does."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from tqdm.auto import tqdm
+
+from countfactor.backends.blas import serial_blas
+from countfactor.checks import require_integer
+from countfactor.interpret.design import comparable, factor_masses
+from countfactor.interpret.refitting import Model, chosen_settings, fitted_copy
+from countfactor.models.factorization import Factorization
+from countfactor.models.progress import is_shown
+
+MOST_RUNS = 1000
+# Restarts need only settle into an optimum; the last fit is converged as the user asked.
+_RESTART_TOL = 1e-6
+_ROWS_COMPARED, _MOST_CANDIDATES = 20_000, 20
+
+
+def consensus(estimator: Model, X: Any, n_runs: int = 20, **fit_params: Any) -> Model:
+    """Fit `n_runs` times, match the factors one to one, and refit from their medians.
+
+    Parameters
+    ----------
+    estimator
+        Left as it is. Its `random_state` seeds the restarts, and an "auto" is chosen once.
+    fit_params
+        `weights`, `size_factors`, `batch` and so on, as in `fit`.
+
+    Returns
+    -------
+    A fitted copy. `run_correlations_` (n_runs × k) holds the correlation over samples of each
+    factor with its match in each restart, or 0 if it has none, and `stability_` holds their means.
+    """
+    if not isinstance(estimator, Factorization):
+        raise ValueError(f"estimator must be one such as cf.PoissonNMF(6), not {estimator!r}.")
+    require_integer("n_runs", n_runs, 2, MOST_RUNS)
+    if fit_params.get("init") is not None:
+        raise ValueError("init cannot be used in a consensus, whose runs must start apart.")
+    matrix, settings, comparison = estimator._matrix(X, fit_params.pop("weights", None)), {}, None
+    if estimator._open_settings():
+        tuned = fitted_copy(estimator, matrix, fit_params, quiet=False)
+        settings, comparison = chosen_settings(tuned), getattr(tuned, "comparison_", None)
+
+    rng, n = np.random.default_rng(estimator.random_state), matrix.shape[0]
+    seeds, rows = rng.integers(1 << 31, size=n_runs).tolist(), rng.permutation(n)[:_ROWS_COMPARED]
+    restart = settings | {"n_init": 1, "tol": max(estimator.tol, _RESTART_TOL)}
+    runs, verbose = [], estimator.verbose
+    for seed in tqdm(seeds, "Restarts", leave=bool(verbose), disable=not is_shown(verbose)):
+        fit = fitted_copy(estimator, matrix, fit_params, quiet=True, random_state=seed, **restart)
+        runs.append(_Run.of(fit, rows))
+    with serial_blas():
+        start = _medians(runs, _centre(runs))
+    if len(start[1]):
+        settings, fit_params = (
+            settings | {"n_components": len(start[1])},
+            fit_params | {"init": start},
+        )
+    model = fitted_copy(estimator, matrix, fit_params, quiet=False, **settings)
+
+    final = _Run.of(model, rows).profiles
+    correlations = np.array([run.matched(final).correlations for run in runs]).clip(0, 1)
+    vars(model).update(run_correlations_=correlations, stability_=correlations.mean(axis=0))
+    if comparison is not None:
+        vars(model).update(comparison_=comparison)
+    return model.set_params(**{name: getattr(estimator, name) for name in settings})
+
+
+class _Match(NamedTuple):
+    """For each factor of a reference: its partner or -1, a sign to align them, and their fit."""
+
+    partners: np.ndarray
+    signs: np.ndarray
+    correlations: np.ndarray
+
+
+@dataclass(frozen=True)
+class _Run:
+    """Factors in rows. Components have length 1, and so do `profiles`, the centred embedding."""
+
+    embedding: np.ndarray
+    components: np.ndarray
+    profiles: np.ndarray
+    reversible: bool
+
+    @classmethod
+    def of(cls, model: Factorization, rows: np.ndarray) -> Self:
+        masses, embedding, components = factor_masses(model), model.embedding_, model.components_
+        profiles = comparable(embedding[rows], masses).T
+        if len(profiles) == 1:
+            # A lone factor's proportion is always 1.
+            profiles = embedding[rows].T
+        lengths = np.linalg.norm(components, axis=1, keepdims=True)
+        return cls(
+            (embedding.T * lengths).astype(np.float32),
+            _unit(components).astype(np.float32),
+            _unit(profiles - profiles.mean(axis=1, keepdims=True)).astype(np.float32),
+            bool((embedding < 0).any() and (components < 0).any()),
+        )
+
+    def matched(self, profiles: np.ndarray) -> _Match:
+        correlations = (profiles @ self.profiles.T).astype(np.float64)
+        # Two factors that are the same in every sample agree, although they have no correlation.
+        correlations[np.outer(~profiles.any(axis=1), ~self.profiles.any(axis=1))] = 1
+        signs = np.where(self.reversible & (correlations < 0), -1, 1)
+        pairs = linear_sum_assignment(signs * correlations, maximize=True)
+        match = _Match(np.full(len(profiles), -1), np.ones(len(profiles)), np.zeros(len(profiles)))
+        for column, values in zip(
+            match, (pairs[1], signs[pairs], (signs * correlations)[pairs]), strict=True
+        ):
+            column[pairs[0]] = values
+        return match
+
+
+def _centre(runs: list[_Run]) -> np.ndarray:
+    """The profiles of the run that agrees best with the others, among those of the median rank."""
+    ranks = sorted(len(run.profiles) for run in runs)
+    candidates = [run.profiles for run in runs if len(run.profiles) == ranks[len(ranks) // 2]]
+    return max(
+        candidates[:_MOST_CANDIDATES],
+        key=lambda profiles: sum(run.matched(profiles).correlations.sum() for run in runs),
+    )
+
+
+def _medians(runs: list[_Run], profiles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(embedding, components), each factor from the half of its matches that fit it best.
+
+    The rest may be other factors altogether, in runs that lack this one.
+    """
+    matches = [run.matched(profiles) for run in runs]
+    embedding = np.empty((runs[0].embedding.shape[1], len(profiles)))
+    components = np.empty((len(profiles), runs[0].components.shape[1]))
+    for k in range(len(profiles)):
+        found = [
+            (run, match) for run, match in zip(runs, matches, strict=True) if match.partners[k] >= 0
+        ]
+        found.sort(key=lambda pair: -pair[1].correlations[k])
+        best = [(run, m.partners[k], m.signs[k]) for run, m in found[: len(found) // 2 + 1]]
+        embedding[:, k] = np.median([sign * run.embedding[j] for run, j, sign in best], axis=0)
+        components[k] = np.median([sign * run.components[j] for run, j, sign in best], axis=0)
+    return embedding, components
+
+
+def _unit(table: np.ndarray) -> np.ndarray:
+    lengths = np.linalg.norm(table, axis=1, keepdims=True)
+    return table / np.where(lengths > 0, lengths, 1)

@@ -1,0 +1,28 @@
+"""Fitting a copy of an estimator with some of its settings changed."""
+
+import warnings
+from typing import Any, TypeVar
+
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+
+from countfactor.data.matrix import Matrix
+from countfactor.models.factorization import Factorization
+
+Model = TypeVar("Model", bound=Factorization)
+
+
+def fitted_copy(
+    estimator: Model, matrix: Matrix, arguments: dict[str, Any], *, quiet: bool, **settings: Any
+) -> Model:
+    """A checkpoint belongs to one fit, so the copy has none. `quiet` hides its progress."""
+    copy = clone(estimator).set_params(checkpoint=None, **settings)
+    if not quiet:
+        return copy.fit(matrix, **arguments)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return copy.set_params(verbose=False).fit(matrix, **arguments)
+
+
+def chosen_settings(model: Factorization) -> dict[str, Any]:
+    """What a fitted model chose for the settings that were "auto"."""
+    return {name: getattr(model, f"{name}_") for name in model._open_settings()}
