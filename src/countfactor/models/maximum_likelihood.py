@@ -161,13 +161,8 @@ class MaximumLikelihood(Factorization):
         return self._solved(data, placed, self.n_components_)
 
     def _new_parameters(self, data: Observations, features: np.ndarray) -> Parameters:
-        """Rows without labels take multipliers of 1, the centre of the fitted batches."""
-        columns = self._columns(features)
-        if data.batch_labels is not None:
-            multipliers = np.ones((len(data.batch_labels), len(features)))
-            if (known := self.batch_multipliers_) is not None:
-                multipliers[: len(known)] = known[:, features]
-            columns = replace(columns, multipliers=multipliers)
+        multipliers = known_multipliers(data, self.batch_multipliers_, features)
+        columns = replace(self._columns(features), multipliers=multipliers)
         return Parameters(Side(self._fresh_rows(data, columns), data.size_factors), columns)
 
     def _new_nuisances(self, data: Observations) -> tuple[Nuisance, ...]:
@@ -180,10 +175,7 @@ class MaximumLikelihood(Factorization):
         return replace(placed, rows=rows)
 
     def _mean(self, eta: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        scale: Any = 1.0 if self.size_factors_ is None else self.size_factors_[rows]
-        if self.batch_codes_ is not None:
-            scale = scale * self.batch_multipliers_[self.batch_codes_[rows], columns]
-        return self._likelihood().mean(eta, scale)
+        return self._likelihood().mean(eta, scale_at(self, rows, columns))
 
     def _dispersion_at(self, rows: np.ndarray, columns: np.ndarray) -> Any:
         return None
@@ -193,6 +185,24 @@ class MaximumLikelihood(Factorization):
     ) -> np.ndarray:
         mean, x = self.expected_at(rows, columns) + extra_mean, np.asarray(x, dtype=np.float64)
         return self._likelihood().log_probability(x, mean, self._dispersion_at(rows, columns))
+
+
+def scale_at(model: Any, rows: np.ndarray, columns: np.ndarray) -> Any:
+    """A fitted model's size factors times its batches' multipliers."""
+    scale = 1.0 if model.size_factors_ is None else model.size_factors_[rows]
+    if model.batch_codes_ is None:
+        return scale
+    return scale * model.batch_multipliers_[model.batch_codes_[rows], columns]
+
+
+def known_multipliers(data: Observations, known: Any, features: np.ndarray) -> np.ndarray | None:
+    """For new rows. Those of no fitted batch take 1, the centre of the fitted batches."""
+    if data.batch_labels is None:
+        return None
+    multipliers = np.ones((len(data.batch_labels), len(features)))
+    if known is not None:
+        multipliers[: len(known)] = known[:, features]
+    return multipliers
 
 
 def batch_nuisance(
