@@ -13,7 +13,7 @@ from countfactor.cli.inputs import Source, labels, with_source
 from countfactor.cli.models import COUNT_MODELS, build, given, parse_setting
 from countfactor.cli.results import Results
 
-_USUAL_MODELS = ("poisson", "log1p", "nb", "glmpca")
+_USUAL_MODELS = ("poisson", "log1p", "nb", "glmpca", "log-ebmf")
 
 
 @click.command(short_help="Score models and ranks on the same held-out counts.")

@@ -1,5 +1,6 @@
 """What the terminal shows: notes on standard output; warnings and one-line errors on the other."""
 
+import io
 import logging
 import os
 import re
@@ -31,10 +32,13 @@ class Commands(click.Group):
         ctx.meta["countfactor.command"] = shlex.join(["countfactor", *args])
         return super().parse_args(ctx, args)
 
-    def main(self, *args: Any, **options: Any) -> NoReturn:  # type: ignore[override]
+    def main(self, *args: Any, **options: Any) -> NoReturn:
+        options["standalone_mode"] = False
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             with _notes_shown():
-                sys.exit(super().main(*args, **options, standalone_mode=False))
+                sys.exit(super().main(*args, **options))
         except click.exceptions.NoArgsIsHelpError as error:
             error.show()
             sys.exit(error.exit_code)

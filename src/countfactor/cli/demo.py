@@ -9,7 +9,7 @@ import click
 import countfactor as cf
 from countfactor.cli import options
 from countfactor.cli.console import say
-from countfactor.cli.fit import FIT_FILES, say_fitted, write_fit
+from countfactor.cli.fit import FIT_FILES, described, write_fit, write_report
 from countfactor.cli.results import Results
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def demo(output: Path | None, force: bool, random_state: int, n_jobs: int | None
 
     model, started = cf.PoissonNMF(_PROGRAMS), time.perf_counter()
     model.set_params(random_state=random_state, n_jobs=n_jobs).fit(adata)
-    say_fitted(model, started)
+    say(described(model, started))
     matches, correlations = truth.recovery(model.embedding_)
     say("\nTrue program  Fitted factor  Correlation across cells")
     for program, (factor, correlation) in enumerate(zip(matches, correlations, strict=True)):
@@ -44,7 +44,8 @@ def demo(output: Path | None, force: bool, random_state: int, n_jobs: int | None
     if results is None:
         say("Add -o DIR for the factors as CSV files and a report.")
     else:
-        write_fit(results, model, adata, adata.obs["program"], "Simulated cells")
+        write_fit(results, model, adata)
+        write_report(results, model, adata, adata.obs["program"], "Simulated cells")
 
 
 def _named(truth: "Simulation") -> "AnnData":

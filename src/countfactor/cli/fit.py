@@ -63,10 +63,8 @@ def fit(
     INPUT is an .h5ad file or .zarr store, a Cell Ranger folder or .h5 file, an .mtx or .npz file,
     or a .csv or .tsv table. Its rows are the samples, unless you give --transpose.
     """
-    tuning = given({name: shared_settings[name] for name in ("max_iter", "tol", "n_init")})
-    if model == "auto" and (own_settings or tuning):
-        option = "set" if own_settings else next(iter(tuning)).replace("_", "-")
-        raise click.UsageError(f"--{option} needs a --model other than auto.")
+    if own_settings and model == "auto":
+        raise click.UsageError("--set needs a --model other than auto.")
     results = Results.claim(output, FIT_FILES, force, [source.path])
     settings = given(shared_settings) | dict(own_settings)
     estimator = None if model == "auto" else build(model, settings)
@@ -82,19 +80,23 @@ def fit(
         estimator = cf.auto(adata, batch=batches, **settings)
     else:
         estimator.fit(adata, batch=batches)
-    if (comparison := getattr(estimator, "comparison_", None)) is not None:
-        say(comparison.explanation)
-    say_fitted(estimator, started)
-    write_fit(results, estimator, adata, grouping, source.path.resolve().name)
+    outcome = described(estimator, started)
+    # Saving comes first, so that no failure in what follows can cost the fit.
+    write_fit(results, estimator, adata)
+    say(outcome)
+    write_report(results, estimator, adata, grouping, source.path.resolve().name)
 
 
-def say_fitted(model: Any, started: float) -> None:
+def described(model: Any, started: float) -> str:
     factors = f"{model.n_components_} factor{'' if model.n_components_ == 1 else 's'}"
-    say(f"Fitted {type(model).__name__} with {factors} in {time.perf_counter() - started:.1f} s")
+    fitted = (
+        f"Fitted {type(model).__name__} with {factors} in {time.perf_counter() - started:.1f} s"
+    )
+    comparison = getattr(model, "comparison_", None)
+    return fitted if comparison is None else f"{comparison.explanation}\n{fitted}"
 
 
-def write_fit(results: Results, model: Any, adata: "AnnData", groups: Any, title: str) -> None:
-    """The report comes last, so that no failure in it can cost the fit."""
+def write_fit(results: Results, model: Any, adata: "AnnData") -> None:
     from countfactor.cli.tables import write_factors
 
     results.publish(
@@ -108,11 +110,13 @@ def write_fit(results: Results, model: Any, adata: "AnnData", groups: Any, title
             ),
         }
     )
-    say(f"Wrote {', '.join(FIT_FILES[:-1])} to {results.folder}")
+
+
+def write_report(results: Results, model: Any, adata: "AnnData", groups: Any, title: str) -> None:
     page = results.folder / FIT_FILES[-1]
     try:
         cf.report(model, adata, page, groups=groups, title=title, command=command_line())
     except BaseException as error:
         error.add_note(f"The fit is saved in {results.folder}, but has no report.")
         raise
-    say(f"Wrote {page}")
+    say(f"Wrote {', '.join(FIT_FILES)} to {results.folder}")

@@ -67,7 +67,7 @@ seed = click.option(
 threads = click.option(
     "--threads", "n_jobs", type=click.IntRange(min=1), metavar="N", help="[default: every core]"
 )
-device = click.option("--device", metavar="NAME", help="Where to compute.  [default: cpu]")
+device = click.option("--device", type=click.Choice(["cpu", "cuda"]), help="[default: cpu]")
 batch = click.option(
     "--batch", metavar="COLUMN", help="Labels of samples; each batch gets its own baseline."
 )

@@ -22,10 +22,12 @@ def feature_labels(model: Any) -> np.ndarray:
 def leading_features(weights: np.ndarray, count: int) -> np.ndarray:
     """For each factor, the `count` features where its weight w most exceeds the others' largest v.
 
-    The excess is (w - v)/√(w + v), so that what is high everywhere does not come first.
+    The excess is (w - v)/√(w + v), so that what is high everywhere does not come first. Signed
+    factors are axes rather than parts, and take their largest weights.
     """
-    raised = np.maximum(weights, 0)
-    second, first = np.partition(np.pad(raised, ((2, 0), (0, 0))), -2, axis=0)[-2:]
-    rival = np.where(raised == first, second, first)
-    excess = (raised - rival) / np.sqrt(np.maximum(raised + rival, np.finfo(float).tiny))
+    excess = weights
+    if (weights >= 0).all():
+        second, first = np.partition(np.pad(weights, ((2, 0), (0, 0))), -2, axis=0)[-2:]
+        rival = np.where(weights == first, second, first)
+        excess = (weights - rival) / np.sqrt(np.maximum(weights + rival, np.finfo(float).tiny))
     return np.argsort(-excess, axis=1, kind="stable")[:, :count]

@@ -17,7 +17,7 @@ _FOLD, _FOLD_LABEL = "log2_fold_change", "log₂ fold change"
 def confident_markers(markers: pd.DataFrame, max_lfsr: float = 0.05) -> pd.DataFrame:
     """The features that are surely raised, by the lower end of their 95% intervals."""
     raised = markers[(markers["lfsr"] < max_lfsr) & (markers[_FOLD] > 0)]
-    return raised.iloc[np.argsort(1.96 * raised["se"] - raised[_FOLD], kind="stable")]
+    return raised.iloc[np.argsort(2 * raised["se"] - raised[_FOLD], kind="stable")]
 
 
 def marker_heatmap(
@@ -57,6 +57,7 @@ def marker_heatmap(
     ax.set_xticks(range(len(factors)), [f"factor_{k}" for k in factors], rotation=90, size="small")
     ax.set_yticks(range(len(features)), style.renamed(features, labels), size=8, **style.PLAIN)
     ax.spines[:].set_visible(False)
+    ax.vlines(np.arange(len(factors) - 1) + 0.5, -0.5, len(features) - 0.5, color="white")
     shrink = min(1.0, 15 / len(features))
     ax.figure.colorbar(image, ax=ax, label=_FOLD_LABEL, extend="both", shrink=shrink, aspect=14)
     return ax
@@ -104,6 +105,7 @@ def top_features(
 ) -> Axes:
     """The features whose weight in one factor most exceeds their weight in any other.
 
+    Where weights are signed, and so describe axes rather than parts, the largest are shown.
     This needs only the model, and works for every estimator. `cf.markers` adds uncertainty.
     `labels` is as for `marker_heatmap`.
     """
@@ -119,9 +121,11 @@ def top_features(
         ax.plot(
             others.max(axis=0), places, "o", c="black", mec="white", label="Next-highest factor"
         )
-        ax.legend(frameon=False, fontsize="small", handletextpad=0, loc="lower right")
+        above: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderpad": 0}
+        ax.legend(frameon=False, fontsize="small", handletextpad=0, **above)
     ax.set_yticks(places, style.renamed(names, labels), size="small", **style.PLAIN)
-    ax.set(xlabel=meaning, title=f"factor_{factor}", ylim=(len(top) - 0.4, -0.6))
+    ax.set(xlabel=meaning, ylim=(len(top) - 0.4, -0.6))
+    ax.set_title(f"factor_{factor}", loc="left")
     ax.locator_params(axis="x", nbins=5)
     return ax
 
@@ -136,8 +140,8 @@ def _checked(markers: Any) -> pd.DataFrame:
 def _name_points(ax: Axes, points: np.ndarray, names: list[str]) -> None:
     """Put each name in the nearest free place, with a line to its point."""
     ax.get_figure(root=True).draw_without_rendering()  # type: ignore[union-attr]
-    taken: list[Bbox] = []
-    offsets = [(dx, dy) for dy in (4, -4, 13, -13, 22, -22, 31, -31) for dx in (7, -7)]
+    taken = [Bbox([centre, centre]).padded(2) for centre in ax.transData.transform(points)]
+    offsets = [(dx, dy) for dy in (0, 9, -9, 18, -18, 27, -27, 36, -36) for dx in (8, -8)]
     for point, name in zip(points, names, strict=True):
         for dx, dy in offsets:
             place: dict[str, Any] = {"xytext": (dx, dy), "textcoords": "offset points"}

@@ -37,7 +37,7 @@ def convergence(models: Any, *, x: str = "iteration", ax: Axes | None = None) ->
     for at, history in enumerate(histories.values()):
         along = history["seconds"] if x == "seconds" else np.arange(1, len(history) + 1)
         marker = "." if len(history) < 60 else ""
-        line = {"color": style.factor_color(at), "ls": _DASHES[at % 4], "marker": marker}
+        line: Any = {"color": style.factor_color(at), "ls": _DASHES[at % 4], "marker": marker}
         ax.plot(along, best - history["objective"], **line)
     ax.set_yscale("symlog", linthresh=1, linscale=0.5)
     ax.set(xlabel=x.capitalize(), ylabel="Distance below the best objective")

@@ -14,6 +14,8 @@ from countfactor.pl import style
 from countfactor.pl.row_order import Group, checked_groups, shown_groups
 
 _LEGEND_ROWS = 15
+# With more factors, a common order buries a group's own band among thin ones.
+_MOST_IN_COMMON_ORDER = 10
 
 
 def structure(
@@ -27,7 +29,8 @@ def structure(
     """A stacked bar of factors for each sample, with similar samples side by side.
 
     Models with `topics` show proportions. Other non-negative embeddings show each factor over its
-    largest value, and signed ones stack their negative values downwards.
+    largest value, and signed ones stack their negative values downwards. Above 10 factors, each
+    group has its largest ones at the bottom.
 
     Parameters
     ----------
@@ -43,15 +46,21 @@ def structure(
         return style.notice(ax, "The model has no factors.")
     shown = shown_groups(table, labels, max_samples, np.random.default_rng(random_state))
     columns = -(-table.shape[1] // _LEGEND_ROWS)
-    size = (max(8, 0.25 * len(shown)) + columns, 3 + 0.6 * (columns > 1) + (groups is not None))
-    ax = style.axes(ax, size)
-    spans = _spans(shown)
-    edges, heights = _bars(table, shown, spans)
-    _stack(ax, edges, heights)
+    spans, titles = _spans(shown), style.shortened(group.name for group in shown)
+    slanted = _crowded(spans, titles)
+    height = 3 + 0.6 * (columns > 1) + 0.055 * slanted * max(map(len, titles))
+    ax = style.axes(ax, (max(9, 2.7 * len(shown) ** 0.5, 0.2 * len(shown)) + columns, height))
+    edges, lows, highs = _bars(table, shown, spans)
+    _fill(ax, edges, lows, highs)
     ax.set(xlim=(0, 1), ylabel=meaning)
     ax.margins(y=0)
     ax.spines["bottom"].set_visible(False)
-    _label_samples(ax, shown, spans, len(table), grouped=groups is not None)
+    slant: Any = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+    ax.set_xticks(spans.mean(axis=1), titles, fontsize="small", **slant, **style.PLAIN)
+    ax.tick_params(bottom=groups is not None)
+    drawn = len(edges) - len(shown)
+    part = "" if drawn == len(table) else f"{drawn:,} of "
+    ax.set_title(f"{part}{len(table):,} samples", loc="right", fontsize="small", color=style.INK)
     _legend(ax, table.shape[1], columns)
     return ax
 
@@ -80,25 +89,30 @@ def _spans(groups: list[Group]) -> np.ndarray:
     return np.column_stack([ends - widths, ends]) / ends[-1]
 
 
-def _bars(
-    table: np.ndarray, groups: list[Group], spans: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The bars' left edges and heights. An empty bar closes each group."""
-    edges = [np.linspace(*span, len(g.rows) + 1) for g, span in zip(groups, spans, strict=True)]
-    heights = [np.pad(table[group.rows], ((0, 1), (0, 0))) for group in groups]
-    return np.concatenate(edges), np.concatenate(heights)
+def _bars(table: np.ndarray, groups: list[Group], spans: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The bars' left edges, and where each factor starts and ends. An empty bar ends a group."""
+    edges = [np.linspace(a, b, len(g.rows) + 1) for g, (a, b) in zip(groups, spans, strict=True)]
+    bands = [_stacked(np.pad(table[group.rows], ((0, 1), (0, 0)))) for group in groups]
+    return np.concatenate(edges), *np.concatenate(bands, axis=1)
 
 
-def _stack(ax: Axes, edges: np.ndarray, heights: np.ndarray) -> None:
+def _stacked(heights: np.ndarray) -> np.ndarray:
+    order = np.arange(heights.shape[1])
+    if len(order) > _MOST_IN_COMMON_ORDER:
+        order = np.argsort(-np.abs(heights).sum(axis=0), kind="stable")
+    heights = heights[:, order]
     above, below = np.maximum(heights, 0).cumsum(axis=1), np.minimum(heights, 0).cumsum(axis=1)
     ends = np.where(heights >= 0, above, below)
-    lows, highs = np.minimum(ends, ends - heights), np.maximum(ends, ends - heights)
+    return np.sort([ends - heights, ends], axis=0)[:, :, np.argsort(order)]
+
+
+def _fill(ax: Axes, edges: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> None:
     for factor, (low, high) in enumerate(zip(lows.T, highs.T, strict=True)):
         color = style.factor_color(factor)
         ax.fill_between(
             edges, low, high, step="post", color=color, lw=0, antialiased=False, rasterized=True
         )
-        _number(ax, factor, edges, low, high, least=0.07 * (above.max() - below.min()))
+        _number(ax, factor, edges, low, high, least=0.07 * (highs.max() - lows.min()))
 
 
 def _number(
@@ -107,7 +121,7 @@ def _number(
     """Write the factor's number where its band has most room, so that colour is not needed."""
     grid = np.linspace(0, 1, 1000)
     bars = np.searchsorted(edges, grid, side="right") - 1
-    for reach in (61, 31, 15):
+    for reach in (61, 31, 15, 9):
         floor = maximum_filter1d(low[bars], reach, mode="constant", cval=high.max())
         ceiling = minimum_filter1d(high[bars], reach, mode="constant", cval=low.min())
         best = np.argmax(ceiling - floor)
@@ -117,18 +131,10 @@ def _number(
             return
 
 
-def _label_samples(
-    ax: Axes, groups: list[Group], spans: np.ndarray, count: int, *, grouped: bool
-) -> None:
-    drawn = sum(len(group.rows) for group in groups)
-    ax.set_xlabel(f"{count:,} samples" if drawn == count else f"{drawn:,} of {count:,} samples")
-    if not grouped:
-        ax.set_xticks([])
-        return
-    names = style.shortened(group.name for group in groups)
-    level = (np.diff(spans).ravel() * 90 > [len(name) for name in names]).all()
-    slant = {} if level else {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-    ax.set_xticks(spans.mean(axis=1), names, fontsize="small", **slant, **style.PLAIN)
+def _crowded(spans: np.ndarray, titles: list[str]) -> bool:
+    """Whether level titles would run into each other, at about 90 letters across."""
+    halves = np.array([len(title) + 1 for title in titles]) / (2 * 90)
+    return bool((np.diff(spans.mean(axis=1)) < halves[1:] + halves[:-1]).any())
 
 
 def _legend(ax: Axes, count: int, columns: int) -> None:

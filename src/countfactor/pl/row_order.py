@@ -9,7 +9,7 @@ from scipy.cluster import hierarchy
 from countfactor.checks import require_integer
 
 MOST_GROUPS = 200
-_CLUSTERS, _LEAST_ROWS = 40, 30
+_MOST_CLUSTERS, _LEAST_ROWS = 40, 30
 
 
 class Group(NamedTuple):
@@ -61,7 +61,8 @@ def smooth_order(table: np.ndarray) -> np.ndarray:
     """
     if len(table) < 3:
         return np.arange(len(table))
-    clusters = hierarchy.fcluster(hierarchy.ward(table), _CLUSTERS, "maxclust")
+    count = min(_MOST_CLUSTERS, 2 + len(table) // 12)
+    clusters = hierarchy.fcluster(hierarchy.ward(table), count, "maxclust")
     members = [np.flatnonzero(clusters == cluster) for cluster in np.unique(clusters)]
     centres = np.array([table[rows].mean(axis=0) for rows in members])
     line = _short_path(centres)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
@@ -17,6 +18,7 @@ from countfactor.interpret.markers import markers as find_markers
 from countfactor.models.summary import fit_facts
 from countfactor.pl.row_order import checked_groups
 from countfactor.pl.style import relabelled
+from countfactor.priors import Prior
 from countfactor.reporting import factor_tables
 from countfactor.reporting.figures import inline_figure
 
@@ -64,13 +66,14 @@ def report(
     if markers is None and model.takes_counts and model.n_components_:
         markers = find_markers(model, X)
 
+    comparison = getattr(model, "comparison_", None)
     page = _template().render(
         title=title or f"{type(model).__name__} report",
         model_name=type(model).__name__,
         facts=fit_facts(model),
         converged=model.converged_,
-        comparison=getattr(model, "comparison_", None),
-        scores=None,
+        comparison=comparison,
+        scores=None if comparison is None else inline_figure(pl.held_out, comparison),
         structure=inline_figure(pl.structure, model, groups=groups),
         convergence=inline_figure(pl.convergence, model),
         **_factors(model, markers, labels, groups),
@@ -103,9 +106,22 @@ def _factors(model: Any, markers: pd.DataFrame | None, labels: Any, groups: Any)
 
 def _code(model: Any) -> str:
     chosen = model.get_params(deep=False)
-    settings = "".join(f"    {name}={value!r},\n" for name, value in chosen.items())
+    settings = "".join(f"    {name}={_literal(name, value)},\n" for name, value in chosen.items())
     batch = "" if model.batch_labels_ is None else ", batch=batch"
     return f"model = cf.{type(model).__name__}(\n{settings}).fit(X{batch})"
+
+
+def _literal(name: str, value: Any) -> str:
+    """A setting as Python. A table or a random generator is left to a variable of that name."""
+    if isinstance(value, np.generic | os.PathLike):
+        value = value.item() if isinstance(value, np.generic) else os.fspath(value)
+    if isinstance(value, tuple | list) and len(value) == 2:
+        return f"({', '.join(_literal(f'{name}[{at}]', item) for at, item in enumerate(value))})"
+    if isinstance(value, Prior):
+        given = {key: v for key, v in value.parameters.items() if v is not None}
+        listed = "".join(f"{key}={np.asarray(v).tolist()!r}, " for key, v in given.items())
+        return f"cf.priors.{type(value).__name__}({listed}fixed={value.fixed!r})"
+    return repr(value) if value is None or isinstance(value, int | float | str) else name
 
 
 def _template() -> jinja2.Template:

@@ -23,7 +23,7 @@ def write_array(file: h5py.File, place: str, array: np.ndarray) -> Description:
         "dtype": array.dtype.str,
         "shape": list(array.shape),
         "order": order,
-        "crc32": zlib.crc32(stored),
+        "crc32": zlib.crc32(stored.data),
     }
 
 

@@ -13,12 +13,12 @@ ESTIMATORS = {
     "GLMPCA": "models.glmpca",
     "GaussianNMF": "models.gaussian_nmf",
     "EBPMF": "models.ebpmf",
+    "EBMF": "models.ebmf",
+    "LogEBMF": "models.log_ebmf",
 }
 # Dataclasses and named tuples, which are rebuilt from their fields.
 RECORDS = {
-    "ChangePoints": "spectrum.barry_hartigan",
     "Comparison": "selection.comparison",
-    "RankEstimate": "spectrum.rank",
 }
 
 

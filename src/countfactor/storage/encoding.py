@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import math
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,8 +24,8 @@ def encode(value: Any, file: h5py.File, place: str) -> Any:
         return value
     if type(value) is float:
         return value if math.isfinite(value) else {"type": "float", "text": repr(value)}
-    if isinstance(value, str):
-        return str(value)
+    if isinstance(value, str | os.PathLike):
+        return str(os.fsdecode(value))
     if isinstance(value, np.bool_ | np.integer | np.floating):
         return {"type": "scalar", "dtype": value.dtype.str, "value": encode(value.item(), file, "")}
     if type(value) is list:

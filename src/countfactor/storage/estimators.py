@@ -23,4 +23,5 @@ def load(path: str | os.PathLike[str]) -> Any:
     model = read_tree(path, kind="model")
     if not is_listed(model, ESTIMATORS):
         raise ValueError(f"Cannot load {path}: it does not hold an estimator.")
-    return model
+    # A file from elsewhere must not decide where the next fit writes.
+    return model.set_params(checkpoint=None)
