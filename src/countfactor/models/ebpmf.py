@@ -11,10 +11,11 @@ from countfactor import priors
 from countfactor.checks import require_choice
 from countfactor.likelihoods.poisson import Poisson
 from countfactor.models import starts
-from countfactor.models.arguments import Start, require_non_negative
+from countfactor.models.arguments import Start
 from countfactor.models.factorization import Factorization
-from countfactor.models.maximum_likelihood import batch_nuisance
+from countfactor.models.maximum_likelihood import batch_nuisance, known_multipliers, scale_at
 from countfactor.models.observations import Observations
+from countfactor.models.poisson_nmf import PoissonNMF
 from countfactor.models.topics import TopicsMixin
 from countfactor.solvers.driver import Ascent, Schedule
 from countfactor.solvers.ebpmf import stages
@@ -27,9 +28,9 @@ from countfactor.solvers.parameters import Parameters
 from countfactor.solvers.projection import solve_rows
 from countfactor.solvers.scaling import balanced
 
-# Newton iterations on the likelihood, which converge far sooner than sweeps, begin every fit.
-_NEWTON_ITERATIONS, _NEWTON_ITERATIONS_FROM_INIT, _NEWTON_STEPS_PER_ROW = 30, 10, 4
-_NEW_BATCH_ROUNDS = 12
+# Iterations on the likelihood alone cost far less than sweeps, so they begin every fit.
+_START_ITERATIONS, _START_TOL = 40, 1e-5
+_NEWTON_STEPS_PER_ROW, _NEW_BATCH_ROUNDS = 4, 12
 
 
 @dataclass(eq=False, repr=False)
@@ -47,8 +48,8 @@ class EBPMF(TopicsMixin, Factorization):
     prune : bool
         Merge or drop factors whenever that raises the ELBO.
     background : bool
-        Give each row and each column a scale that all factors share, so that the priors
-        describe departures from it. See `departures`.
+        Give each row and each column a scale that all factors share, so that the priors describe
+        departures from it. A row's is its size factor, by default its depth; a column's is learnt.
 
     Attributes
     ----------
@@ -56,7 +57,7 @@ class EBPMF(TopicsMixin, Factorization):
     embedding_sd_, components_sd_ : posterior standard deviations
     embedding_mean_log_, components_mean_log_ : posterior means of logarithms; −∞ at a null entry
     embedding_priors_, components_priors_ : a fitted prior for each factor
-    sample_background_, feature_background_ : arrays of length n and p, or None
+    feature_background_ : array of length p, or None
     batch_multipliers_ : batches × p, or None
 
     See `Factorization` for the shared parameters and attributes.
@@ -70,19 +71,15 @@ class EBPMF(TopicsMixin, Factorization):
     if TYPE_CHECKING:
         embedding_priors_: Priors = field(init=False)
         components_mean_log_: np.ndarray = field(init=False)
-        sample_background_: Any = field(init=False)
         feature_background_: Any = field(init=False)
         batch_multipliers_: Any = field(init=False)
 
     def departures(self) -> tuple[np.ndarray, np.ndarray]:
-        """`embedding_` and `components_`, each divided by its background."""
+        """The factors without their backgrounds: n × k and k × p."""
         check_is_fitted(self)
-        if self.sample_background_ is None:
+        if self.feature_background_ is None:
             raise ValueError("There are no departures without a fit with background=True.")
-        return (
-            self.embedding_ / self.sample_background_[:, None],
-            self.components_ / self.feature_background_,
-        )
+        return self.embedding_.copy(), self.components_ / self.feature_background_
 
     def log_probability_at(
         self, x: np.ndarray, rows: np.ndarray, columns: np.ndarray, *, extra_mean: Any = 0.0
@@ -96,11 +93,11 @@ class EBPMF(TopicsMixin, Factorization):
         require_choice("prune", self.prune, (True, False, np.True_, np.False_))
         require_choice("background", self.background, (True, False, np.True_, np.False_))
 
+    def _derives_size_factors(self) -> bool:
+        return bool(self.background)
+
     def _families(self) -> tuple[Any, Any]:
-        paired = isinstance(self.prior, tuple | list) and len(self.prior) == 2
-        rows, columns = self.prior if paired else (self.prior, self.prior)
-        kind = priors.PoissonMeansPrior
-        return priors.resolve(rows, kind), priors.resolve(columns, kind)
+        return priors.resolve_pair(self.prior, priors.PoissonMeansPrior)
 
     def _sweeps(self, data: Observations, dtype: type) -> Sweeps:
         batches: Any = next(iter(batch_nuisance(data, Poisson())), None)
@@ -111,18 +108,17 @@ class EBPMF(TopicsMixin, Factorization):
     def _ascend(
         self, data: Observations, init: Start | None, rng: np.random.Generator, schedule: Schedule
     ) -> Ascent:
-        sweeps, rank = self._sweeps(data, data.dtype), int(self.n_components)
+        iterations = _START_ITERATIONS if init is None else min(self.max_iter, _START_ITERATIONS)
+        likeliest = PoissonNMF(self.n_components)._ascend(
+            data, init, rng, Schedule(iterations, _START_TOL)
+        )
+        point = starts.floored(data, balanced(data.passes.collect(likeliest.best.placed)))
+        sweeps = self._sweeps(data, _dtype(data))
         moves = Moves(sweeps, partial(starts.plain_newton, data, Poisson()))
-        if init is None:
-            point = starts.poisson_start(data, rank, rng, _NEWTON_ITERATIONS)
-        else:
-            require_non_negative(init)
-            point = starts.floored(data, starts.with_data(data, *init))
-            point = starts.floored(data, balanced(point)).astype(data.dtype)
-            point = moves.newton_at(rank).run(
-                point, min(self.max_iter, _NEWTON_ITERATIONS_FROM_INIT)
-            )
-        start = sweeps.start(starts.floored(data, balanced(point)))
+        with np.errstate(invalid="ignore"):
+            start = sweeps.start(point)
+        if start.objective == -np.inf:
+            raise ValueError(f"X has no probability under prior={self.prior!r}.")
         return stages.ascend(moves, start, schedule, prune=self.prune)
 
     def _results(self, data: Observations, ascent: Ascent, *, reorder: bool) -> dict[str, Any]:
@@ -133,14 +129,8 @@ class EBPMF(TopicsMixin, Factorization):
             rows, columns = rows.take_factors(order), columns.take_factors(order)
         if ascent.objectives:
             # Solved as `transform` would solve them, the rows agree with it.
-            lines = Lines.facing(
-                Axis(data.passes, data.dtype, data.size_factors, fit.multipliers), columns
-            )
-            rows = (
-                _solved(data, lines, rows.priors, self.background)
-                .unless_worse(lines.judged(rows))
-                .beliefs
-            )
+            lines = Lines.facing(self._sweeps(data, _dtype(data)).axis(fit.multipliers), columns)
+            rows = _solved(data, lines, rows.priors).unless_worse(lines.judged(rows)).beliefs
         elbo = self._sweeps(data, np.float64).evaluated(rows, columns, fit.multipliers).objective
         return {
             "objective": elbo,
@@ -149,7 +139,6 @@ class EBPMF(TopicsMixin, Factorization):
             "embedding_sd_": np.sqrt(rows.variance.T, order="C"),
             "embedding_mean_log_": rows.mean_log.T.copy(),
             "embedding_priors_": rows.priors,
-            "sample_background_": rows.background,
             "components_": columns.mean.copy(),
             "components_sd_": np.sqrt(columns.variance),
             "components_mean_log_": columns.mean_log.copy(),
@@ -166,49 +155,42 @@ class EBPMF(TopicsMixin, Factorization):
         return -data.passes.total(Poisson(), placed) - data.marginals.log_factorials
 
     def _projected(self, data: Observations, features: np.ndarray) -> Parameters:
-        """Rows without labels take multipliers of 1, and new batches get their own."""
-        mean, mean_log = self.components_[:, features], self.components_mean_log_[:, features]
-        unused = np.empty(0)
-        columns = Beliefs((), unused, mean, unused, mean_log, unused)
-        axis = Axis(data.passes, data.dtype, data.size_factors)
-        known = 0 if self.batch_labels_ is None else len(self.batch_labels_)
-        if data.batch_labels is not None:
-            multipliers = np.ones((len(data.batch_labels), len(features)))
-            if known:
-                multipliers[:known] = self.batch_multipliers_[:, features]
-            axis = replace(axis, multipliers=multipliers)
+        mean = self.components_[:, features]
+        columns = Beliefs.frozen(mean, self.components_mean_log_[:, features])
+        multipliers = known_multipliers(data, self.batch_multipliers_, features)
+        axis = Axis(data.passes, _dtype(data), data.size_factors, multipliers)
 
         def solved(axis: Axis) -> Beliefs:
-            background = self.sample_background_ is not None
-            return _solved(
-                data, Lines.facing(axis, columns), self.embedding_priors_, background
-            ).beliefs
+            return _solved(data, Lines.facing(axis, columns), self.embedding_priors_).beliefs
 
-        batches: Any
-        for batches in batch_nuisance(data, Poisson(), known) * _NEW_BATCH_ROUNDS:
-            axis = replace(
-                axis, multipliers=improved_multipliers(batches, axis, solved(axis), columns)
-            )
+        known = 0 if self.batch_labels_ is None else len(self.batch_labels_)
+        new_batches: Any = batch_nuisance(data, Poisson(), known)
+        for batches in new_batches * _NEW_BATCH_ROUNDS:
+            multipliers = improved_multipliers(batches, axis, solved(axis), columns)
+            axis = replace(axis, multipliers=multipliers)
         return axis.parameters(solved(axis).mean.T.copy(), mean.T.copy())
 
     def _mean(self, eta: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        scale: Any = 1.0 if self.size_factors_ is None else self.size_factors_[rows]
-        if self.batch_codes_ is not None:
-            scale = scale * self.batch_multipliers_[self.batch_codes_[rows], columns]
-        return scale * eta
+        return eta * scale_at(self, rows, columns)
 
 
-def _solved(data: Observations, lines: Lines, row_priors: Priors, background: bool) -> Solution:
+def _dtype(data: Observations) -> type:
+    """exp(E log) falls like exp(−1/count), which for fractions can be too small for float32."""
+    summary = data.matrix.summary
+    return np.float64 if summary.fractional or summary.graded else data.dtype
+
+
+def _solved(data: Observations, lines: Lines, row_priors: Priors) -> Solution:
+    """Each row on its own: towards its maximum likelihood first, as in the start of a fit."""
     rank, axis = len(row_priors), lines.axis
     rule = starts.non_negative_rule(data, Poisson(), rank)
     even = lines.observed / np.maximum(lines.exposure.sum(axis=0), 1e-300)
     tables = np.repeat(even[:, None], rank, axis=1), lines.other.mean.T
-    placed = axis.place(
-        *(np.ascontiguousarray(np.maximum(t, rule.floor), axis.dtype) for t in tables)
-    )
+    placed = axis.place(*(np.maximum(t, rule.floor).astype(axis.dtype, "C") for t in tables))
     rows = data.passes.map_rows(
         solve_rows, placed, likelihood=Poisson(), rule=rule, most_steps=_NEWTON_STEPS_PER_ROW
     )
     point = data.passes.collect(replace(placed, rows=rows)).rows.factors
-    dense = lines.solved(lines.start(row_priors, point, background))
-    return lines.solved(lines.with_nulls(dense))
+    dense = lines.solved(lines.start(row_priors, point))
+    sparse = lines.with_nulls(dense)
+    return dense if sparse is dense else lines.solved(sparse)

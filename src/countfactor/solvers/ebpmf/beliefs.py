@@ -60,6 +60,12 @@ class Beliefs:
         improved = tuple(prior.refitted(y, s, quick=True) for prior, y, s in problems)
         return cls.given(improved, counts, exposure, background)
 
+    @classmethod
+    def frozen(cls, mean: np.ndarray, mean_log: np.ndarray) -> Self:
+        """All that the other side needs to know."""
+        unknown = np.empty(0)
+        return cls((), unknown, mean, unknown, mean_log, unknown)
+
     @property
     def null(self) -> np.ndarray:
         """Where the value may be exactly 0, so that it is allocated no counts."""
@@ -86,7 +92,7 @@ class Beliefs:
     def reexposed(self, exposure: np.ndarray) -> Self:
         return self.given(self.priors, exposed(self.counts, exposure), exposure, self.background)
 
-    def next_background(self, counts: np.ndarray, exposure: np.ndarray, length: Any) -> Any:
+    def next_background(self, counts: np.ndarray, exposure: np.ndarray, length: float) -> Any:
         """A Newton step in log b on the marginal likelihood of new counts."""
         if self.background is None:
             return None
@@ -107,9 +113,9 @@ class Beliefs:
 _TABLES = ("counts", "mean", "variance", "mean_log")
 
 
-def starting_background(counts: np.ndarray, exposure: np.ndarray, means: np.ndarray) -> np.ndarray:
-    """Each line's total over what the factors' `means` predict; 1 if nothing of it is observed."""
-    predicted = (means[:, None] * exposure).sum(axis=0)
+def starting_background(counts: np.ndarray, exposure: np.ndarray) -> np.ndarray:
+    """Each line's total over what an average line would have; 1 if nothing of it is observed."""
+    predicted = (counts.sum(axis=1) / np.maximum(exposure.sum(axis=1), 1e-300)) @ exposure
     ratio = np.divide(counts.sum(axis=0), predicted, np.ones_like(predicted), where=predicted > 0)
     return np.maximum(ratio, _LEAST_BACKGROUND)
 

@@ -11,14 +11,14 @@ from typing import Any, Self
 import numpy as np
 
 from countfactor.solvers.ebpmf.axis import Axis
-from countfactor.solvers.ebpmf.beliefs import Beliefs, Priors, exposed, starting_background
+from countfactor.solvers.ebpmf.beliefs import Beliefs, Priors, exposed
 from countfactor.solvers.ebpmf.leaps import leapt_counts
 from countfactor.solvers.ebpmf.sweeps import line_values
 
 _MOST_STEPS, _STEPS_PER_NULL, _SWEEPS = 100, 2, 20
 _NEGLIGIBLE, _PATIENCE = 0.1, 2
 # A line is done when no factor's count moves by more than this share of the line's total.
-_TOLERANCE = {4: 1e-4, 8: 1e-6}
+_TOLERANCE = {4: 1e-3, 8: 1e-6}
 _ROUNDING = 1e-12
 
 
@@ -84,13 +84,12 @@ class Lines:
         values = line_values(shares, self.observed, beliefs, self.exposure, self.excused)
         return Solution(beliefs, values, exposed(shares.counts, self.exposure))
 
-    def start(self, priors: Priors, point: np.ndarray, background: bool) -> Solution:
+    def start(self, priors: Priors, point: np.ndarray) -> Solution:
         """From positive point estimates, lines × factors."""
-        dtype, means = self.axis.dtype, _uninformed(priors).mean
+        dtype = self.axis.dtype
         counts = self.axis.share(point.astype(dtype), self.other.geometric(dtype)).counts
-        counts = exposed(counts, self.exposure * means)
-        scale = starting_background(counts, self.exposure, means[:, 0]) if background else None
-        return self.judged(Beliefs.given(priors, counts, self.exposure, scale))
+        counts = exposed(counts, self.exposure * _uninformed(priors).mean)
+        return self.judged(Beliefs.given(priors, counts, self.exposure))
 
     def solved(self, start: Solution, steps: int = _MOST_STEPS, leaps: Any = True) -> Solution:
         """Newton steps. A line that loses by one takes the plain update, which cannot lose."""
@@ -100,7 +99,7 @@ class Lines:
         for left in reversed(range(steps)):
             leapt = leapt_counts(self.axis, best.beliefs, self.other, _SWEEPS)
             counts = exposed(np.where(leaps, leapt, best.counts), self.exposure)
-            trial = self._stepped(best.beliefs, counts, 1.0 * leaps)
+            trial = self._stepped(best.beliefs, counts)
             gained = active & (trial.values >= best.values)
             moved = np.abs(counts - best.beliefs.counts).max(axis=0)
             active &= (moved > tolerance) & (gained | leaps)
@@ -137,7 +136,7 @@ class Lines:
             untried, patience = untried & ~chosen, patience - ~gained
 
     def _nulled(self, best: Solution, entries: np.ndarray) -> tuple[Solution, np.ndarray]:
-        trial = self._stepped(best.beliefs, best.counts * ~entries, 0.0)
+        trial = self._stepped(best.beliefs, best.counts * ~entries)
         trial = self.solved(trial, _STEPS_PER_NULL)
         gained = entries.any(axis=0) & (trial.values > best.values)
         return trial.where(gained, best), gained
@@ -149,11 +148,8 @@ class Lines:
         per_row = self.exposure[:, rows], self.observed[rows], self.excused[rows]
         return type(self)(self.axis.take_rows(rows), self.other, *per_row)
 
-    def _stepped(
-        self, beliefs: Beliefs, counts: np.ndarray, length: float | np.ndarray
-    ) -> Solution:
-        background = beliefs.next_background(counts, self.exposure, length)
-        return self.judged(Beliefs.given(beliefs.priors, counts, self.exposure, background))
+    def _stepped(self, beliefs: Beliefs, counts: np.ndarray) -> Solution:
+        return self.judged(Beliefs.given(beliefs.priors, counts, self.exposure, beliefs.background))
 
 
 def negligible(counts: np.ndarray, least: float) -> np.ndarray:

@@ -28,6 +28,8 @@ def ascend(moves: Moves, start: Fit, schedule: Schedule, *, prune: bool) -> Asce
         restarted = replace(ascent, converged=False, trail=())
         return climb(lambda *_: fit, restarted, replace(schedule, max_iter=done + 1))
 
+    # Left to sweep, a spare factor turns into a baseline under all the others, which adds nothing
+    # to the means yet costs too much to remove. So pruning begins early.
     ascent = swept(Ascent(start), replace(level, max_iter=min(level.max_iter, _FIRST_SWEEPS)))
     for first in chain([True], repeat(False)):
         rank = ascent.state.rank

@@ -44,6 +44,7 @@ class Sweeps:
     sizes: np.ndarray | None
     # The families of the rows' priors and of the columns'.
     families: tuple[PoissonMeansPrior, PoissonMeansPrior]
+    # Whether the columns have a background. The rows' is `sizes`.
     background: bool
     batches: Multipliers | None
 
@@ -56,9 +57,9 @@ class Sweeps:
         axis = self.axis(parameters.columns.multipliers)
         counts = axis.across.share(columns, rows).counts
         exposure = axis.across.exposure(rows.T.astype(np.float64))
-        by_column = self._first(self.families[1], counts, exposure)
+        by_column = _first(self.families[1], counts, exposure, self.background)
         counts, exposure = axis.share(rows, columns).counts, axis.exposure(by_column.mean)
-        by_row = self._first(self.families[0], counts, exposure)
+        by_row = _first(self.families[0], counts, exposure, background=False)
         return self.evaluated(by_row, by_column, axis.multipliers)
 
     def advance(self, fit: Fit, pace: Pace) -> Fit:
@@ -92,15 +93,6 @@ class Sweeps:
         objective = float(elbo) if np.isfinite(elbo) else -np.inf
         return Fit(rows, columns, multipliers, objective, shares.counts, exposure, rows.counts)
 
-    def _first(
-        self, family: PoissonMeansPrior, counts: np.ndarray, exposure: np.ndarray
-    ) -> Beliefs:
-        counts, background = exposed(counts, exposure), None
-        if self.background:
-            pooled = counts.sum(axis=1) / exposure.sum(axis=1)
-            background = starting_background(counts, exposure, pooled)
-        return Beliefs.learnt((family,) * len(counts), counts, exposure, background)
-
 
 def line_values(
     shares: Shares, observed: np.ndarray, own: Beliefs, exposure: np.ndarray, excused: Any = 0.0
@@ -116,6 +108,14 @@ def improved_multipliers(
     means = (np.ascontiguousarray(side.mean.T) for side in (rows, columns))
     placed = batches.improved(axis.passes, axis.place(*means), 1.0)
     return axis.passes.backend.to_host(placed.columns.multipliers)
+
+
+def _first(
+    family: PoissonMeansPrior, counts: np.ndarray, exposure: np.ndarray, background: bool
+) -> Beliefs:
+    counts = exposed(counts, exposure)
+    scale = starting_background(counts, exposure) if background else None
+    return Beliefs.learnt((family,) * len(counts), counts, exposure, scale)
 
 
 def _pushed(counts: np.ndarray, previous: np.ndarray, momentum: float) -> np.ndarray:
