@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from countfactor import priors
-from countfactor.checks import require_choice, require_number
+from countfactor.checks import require_choice, require_number, require_switch
 from countfactor.data.block import Block
 from countfactor.data.entries import Entries
 from countfactor.data.matrix import Matrix
@@ -25,7 +25,6 @@ from countfactor.solvers.ebmf.projection import Projection, least_row_noise, set
 from countfactor.solvers.ebmf.search import Search
 from countfactor.solvers.ebmf.state import Fit, Half, Halves, Vector
 
-_SWITCH = (True, False, np.True_, np.False_)
 # Fourth powers of the values must neither overflow nor vanish.
 _LEAST_SIZE, _MOST_SIZE = 1e-50, 1e50
 
@@ -123,8 +122,8 @@ class EBMF(Factorization):
         self._families()
         require_choice("variance", self.variance, STRUCTURES)
         require_choice("start", self.start, ("auto", "greedy", "nmf"))
-        require_choice("backfit", self.backfit, _SWITCH)
-        require_choice("prune", self.prune, _SWITCH)
+        require_switch("backfit", self.backfit)
+        require_switch("prune", self.prune)
         if self.min_sd is not None and require_number("min_sd", self.min_sd) > _MOST_SIZE:
             raise ValueError(f"min_sd must be at most {_MOST_SIZE:g}, not {self.min_sd!r}.")
 
@@ -185,10 +184,7 @@ class EBMF(Factorization):
             ebmf_start.require_signs(init, families)
         elif self._starts_from_nmf(not known and data.batch_labels is None):
             start = ebmf_start.nmf_start(data, data.normal_values, len(known), most, rng)
-        fit = data.backfit.empty()
-        guess = ebmf_start.guessed(fit, data, families, known, start)
-        if guess.rank:
-            fit = data.backfit.started(guess)
+        fit = ebmf_start.started(data.backfit, data, families, known, start, rng)
         # A start that the user chose gains no factors.
         most = _count(data.batch_labels) + most if init is None else 0
         search = Search(data.backfit, families, most, self.prune, self.backfit, rng)

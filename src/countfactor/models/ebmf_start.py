@@ -14,10 +14,13 @@ from countfactor.models.arguments import Start, refuse_in_start
 from countfactor.models.observations import Observations
 from countfactor.models.row_arguments import in_row_order
 from countfactor.solvers.ebmf import baselines
+from countfactor.solvers.ebmf.backfit import Backfit
+from countfactor.solvers.ebmf.greedy import leading_pair
 from countfactor.solvers.ebmf.state import Fit, Vector
 from countfactor.solvers.margins import Marginals
+from countfactor.solvers.scaling import balanced
 
-_NMF_ITERATIONS = 20
+_NMF_ITERATIONS = 15
 
 # What is known of each fixed factor's column of L and of F, with NaN for what is not.
 Known = list[tuple[np.ndarray | None, ...]]
@@ -35,11 +38,16 @@ def checked_fixed(embedding: Any, components: Any, matrix: Matrix, most: int) ->
     ]
 
 
-def guessed(
-    empty: Fit, data: Observations, priors: tuple[Any, Any], known: Known, start: Start | None
+def started(
+    backfit: Backfit,
+    data: Observations,
+    priors: tuple[Any, Any],
+    known: Known,
+    start: Start | None,
+    rng: np.random.Generator,
 ) -> Fit:
     """A factor for each batch, and then those of the start, the first of them fixed."""
-    fit, shape = empty, data.matrix.shape
+    fit, shape = backfit.empty(), data.matrix.shape
     if data.batch_labels is not None and data.passes.batches is not None:
         for mark in baselines.marked(data.passes.batches, range(len(data.batch_labels))):
             fit = fit.plus(mark, baselines.unknown_baseline(shape[1]))
@@ -50,11 +58,13 @@ def guessed(
         if all(vector.is_zero for vector in pair):
             if k >= len(known):
                 continue
-            # Only zeros were given: begin from the pattern that they leave.
-            axis = int(pins[0] is None)
-            pair[axis] = Vector.guess(np.ones(shape[axis]), priors[axis], pins[axis])
+            # Only zeros were given: look for a factor in the pattern that they leave.
+            fit = backfit.started(fit)
+            masks = [True if pin is None else np.isnan(pin) for pin in pins]
+            found = leading_pair(backfit.data, fit.halves, priors, rng, masks=masks)
+            pair = [*map(Vector.guess, found or map(np.ones, shape), priors, pins)]
         fit = fit.plus(*pair)
-    return fit
+    return backfit.started(fit) if fit.rank else fit
 
 
 def require_signs(start: Start, priors: tuple[Any, Any]) -> None:
@@ -72,7 +82,11 @@ def nmf_start(
     if rank == fixed or marginals.passes.matrix.summary.total == 0:
         return None
     positive = Observations(marginals, marginals.feature_means, batch_labels=data.batch_labels)
-    point = starts.searched_start(positive, Gaussian(), rank - fixed, rng)
+    # Random shares of the rank-one fit do as well here as a search, since the backfit moves so far.
+    (n, p), single = values.shape, starts.rank_one(positive)
+    shares = rng.uniform(0.5, 1.5, (n, rank - fixed)), rng.dirichlet(np.ones(rank - fixed), p)
+    point = single.with_factors(*map(np.multiply, single.tables, shares))
+    point = starts.floored(positive, balanced(point)).astype(positive.dtype)
     newton = starts.plain_newton(positive, Gaussian(), rank - fixed)
     tables = newton.run(point, _NMF_ITERATIONS, tol=1e-5).astype(np.float64).tables
     return Start(*(np.pad(table, ((0, 0), (fixed, 0))) for table in tables))

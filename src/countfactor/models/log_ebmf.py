@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from countfactor.checks import require_number
+from countfactor.checks import require_number, require_switch
 from countfactor.data.matrix import Matrix
 from countfactor.models.ebmf import EBMF
 from countfactor.models.observations import Observations
@@ -63,6 +63,7 @@ class LogEBMF(EBMF):
 
     def _check_settings(self) -> None:
         super()._check_settings()
+        require_switch("use_size_factors", self.use_size_factors)
         pseudocount = require_number("pseudocount", self.pseudocount, positive=True)
         if not _LEAST_PSEUDOCOUNT <= pseudocount <= _MOST_PSEUDOCOUNT:
             raise ValueError(

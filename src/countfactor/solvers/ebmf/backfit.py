@@ -53,6 +53,12 @@ class Backfit:
         residuals = before - explained
         return self._scored(self._with_best_noise(halves, last, residuals), residuals)
 
+    def with_noise_for(self, guess: Fit, settled: Fit) -> Fit:
+        """Take what new factors explain out of the noise, which would else shrink them away."""
+        last = self.noise.axis
+        explained = visit(self.data, guess.halves, last, settled.rank, update=False)[1]
+        return Fit(self._with_best_noise(guess.halves, last, settled.residuals - explained))
+
     def evaluated(self, halves: Halves, refit_noise: bool = False) -> Fit:
         last = self.noise.axis
         residuals = self._squares(halves, last) - visit(self.data, halves, last, update=False)[1]

@@ -1,5 +1,7 @@
 """Adding factors one at a time, each fitted to the residual of those before it."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,27 +22,41 @@ def with_another_factor(
 ) -> Fit | None:
     """None if no attempt raises the ELBO by `least_gain`."""
     for attempt in range(_ATTEMPTS):
-        pair = _leading_pair(backfit.data, fit.halves, priors, rng, attempt)
+        # A line's variance may have swallowed the factor, so one attempt ignores the variances.
+        weighted = attempt != 1
+        halves = tuple(
+            h if weighted else replace(h, noise=np.ones(len(h.noise))) for h in fit.halves
+        )
+        pair = leading_pair(backfit.data, halves, priors, rng, folded=attempt < 2)
         if pair is None:
             continue
-        guess = fit.plus(*map(Vector.guess, pair, priors))
+        guess = backfit.with_noise_for(fit.plus(*map(Vector.guess, pair, priors)), fit)
         found = passing(partial(backfit.advance, settled=fit), guess, fit.objective + least_gain)
         if found and not found.is_dead(fit.rank):
             return found
     return None
 
 
-def _leading_pair(
-    data: Observed, halves: Halves, priors: tuple[Any, Any], rng: np.random.Generator, attempt: int
+def leading_pair(
+    data: Observed,
+    halves: Halves,
+    priors: tuple[Any, Any],
+    rng: np.random.Generator,
+    *,
+    folded: bool = True,
+    masks: Sequence[Any] = (True, True),
 ) -> list[np.ndarray] | None:
-    """Alternating least squares on the residual, keeping to the signs that the priors allow."""
+    """Alternating least squares on the residual, keeping to the signs that the priors allow.
+
+    With `folded` the random start keeps to them too. Entries outside the `masks` stay zero.
+    """
     precisions = [data.gain(axis) / half.noise for axis, half in enumerate(halves)]
     signs = [(prior.support[0] < 0, prior.support[1] > 0) for prior in priors]
     pair = [np.empty(0), np.empty(0)]
     # A side that may take either sign starts, so that either sign of a factor can be found.
     lead = ROWS if all(signs[ROWS]) and not all(signs[COLUMNS]) else COLUMNS
     pair[lead] = rng.standard_normal(data.shape[lead]) / np.sqrt(precisions[lead])
-    if not all(signs[lead]) and attempt == 0:
+    if not all(signs[lead]) and folded:
         pair[lead] = np.abs(pair[lead]) * (1 if signs[lead][1] else -1)
     energy = 0.0
     for _ in range(_POWER_STEPS):
@@ -48,9 +64,10 @@ def _leading_pair(
             pair[axis], explained = _regressed(
                 data, halves, axis, pair[1 - axis], precisions[1 - axis], signs[axis]
             )
+            pair[axis] *= masks[axis]
             if not pair[axis].any():
                 return None
-        previous, energy = energy, (explained * precisions[lead]).sum()
+        previous, energy = energy, (explained * masks[lead] * precisions[lead]).sum()
         if energy - previous < _POWER_TOL * energy:
             break
     ratio = (np.mean(pair[1] ** 2) / np.mean(pair[0] ** 2)) ** 0.25

@@ -27,6 +27,11 @@ class Rows:
     s: np.ndarray
     noise: np.ndarray
 
+    @classmethod
+    def at(cls, mean: np.ndarray, noise: np.ndarray) -> Self:
+        variance, x, s = np.zeros((3, *mean.shape))
+        return cls(mean, variance, x, s, noise)
+
     def take(self, rows: np.ndarray) -> Self:
         return type(self)(*(table[..., rows] for table in vars(self).values()))
 
@@ -72,14 +77,14 @@ class Projection:
     def solved(self, rival: Half | None = None) -> Half:
         """A row also starts from `rival`, if given, and keeps the result with the higher ELBO."""
         n, rank = self.data.shape[ROWS], len(self.vectors)
-        solution = Rows(*np.zeros((4, rank, n)), np.ones(n))
+        solution = Rows.at(np.zeros((rank, n)), np.ones(n))
         numbers = n * rank * (1 if self.data.shortfall is None else rank)
         for chosen in np.array_split(np.arange(n), min(n, 1 + numbers // _GRAM_NUMBERS)):
             problem = self._quadratics(chosen)
             rows = self._converged(problem, self._start(problem))
             if rival is not None:
-                start = rival.means[:, chosen], *np.zeros((3, *rows.mean.shape))
-                other = self._converged(problem, Rows(*start, rival.noise[chosen]))
+                start = Rows.at(rival.means[:, chosen], rival.noise[chosen])
+                other = self._converged(problem, start)
                 better = np.flatnonzero(self._elbos(problem, other) > self._elbos(problem, rows))
                 rows.put(better, other.take(better))
             solution.put(chosen, rows)
@@ -101,9 +106,7 @@ class Projection:
 
     def _start(self, problem: _Quadratics) -> Rows:
         """The posterior means under normal priors with the moments of the true ones."""
-        rank, n = problem.known.shape
-        rows = Rows(*np.zeros((4, rank, n)), np.full(n, self.usual_noise))
-        rows.mean[:] = np.nan_to_num(problem.known)
+        rows = Rows.at(np.nan_to_num(problem.known), np.full(len(problem.gain), self.usual_noise))
         free = [k for k, vector in enumerate(self.vectors) if not vector.is_given]
         if free:
             centre, variance = np.array([self.vectors[k].prior.moments() for k in free]).T
@@ -185,8 +188,7 @@ def settled(backfit: Backfit, fit: Fit) -> Fit:
     if fresh.objective >= fit.objective:
         return fresh
     best = backfit.evaluated((projection.solved(rival=rows), columns))
-    # Beyond rounding, it cannot be lower.
-    return replace(best, objective=max(best.objective, fit.objective))
+    return best if best.objective >= fit.objective else fit
 
 
 def least_row_noise(backfit: Backfit, fit: Fit) -> float | None:

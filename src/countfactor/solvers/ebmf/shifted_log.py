@@ -7,6 +7,8 @@ from countfactor.data.block import Block
 from countfactor.data.entries import Entries
 from countfactor.data.pieces import PIECE_ENTRIES, runs_of_equal_cost
 
+_LARGEST_EXPONENT = 300.0
+
 
 def transformed(block: Block, shifts: np.ndarray) -> Entries:
     entries = block.by_row
@@ -24,7 +26,7 @@ def least_sd(n: int, pseudocount: float) -> float:
 
 def mean_count(centre: np.ndarray, variance: np.ndarray, shift: np.ndarray) -> np.ndarray:
     """shift·(E eʸ − 1), or 0 if that is negative."""
-    return shift * np.expm1(np.maximum(centre + 0.5 * variance, 0))
+    return shift * np.expm1(np.clip(centre + 0.5 * variance, 0, _LARGEST_EXPONENT))
 
 
 def log_probability(

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from countfactor.solvers.driver import Ascent, Pace, Schedule, climb
 from countfactor.solvers.ebmf.state import Fit
 
-_STRETCH, _MOST_STRETCHES = 3, 15
+_STRETCH, _MOST_STRETCHES = 2, 25
 # A trial is hopeless if this many stretches like its last would leave it short.
-_PATIENCE = 8
+_PATIENCE = 6
 # It has done enough once a stretch adds less than this share of its lead.
 _SETTLED = 0.05
 
