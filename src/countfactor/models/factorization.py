@@ -283,7 +283,10 @@ class Factorization(
         with serial_blas(), progress_bar(type(self).__name__, self.verbose) as watch:
             schedule = Schedule(self.max_iter, self.tol, size, started, watch)
             runs = range(self.n_init if start is None else 1)
-            ascents = (self._ascend(data, start, rng, schedule) for _ in runs)
+            ascents = (
+                self._ascend(replace(data, exploring=True) if run else data, start, rng, schedule)
+                for run in runs
+            )
             ascent = max(ascents, key=lambda run: run.best.objective)
             results = self._results(data, ascent, reorder=start is None)
         self._adopt(data, ascent, results)

@@ -1,9 +1,15 @@
 """The default start of a non-negative fit, from which the other models derive theirs."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 
 from countfactor.backends.interface import Side
+from countfactor.backends.products import Products
 from countfactor.backends.step_rule import StepRule
+from countfactor.data.block import Block
+from countfactor.data.entries import Entries
 from countfactor.likelihoods.likelihood import Likelihood
 from countfactor.likelihoods.poisson import Poisson
 from countfactor.models.observations import Observations
@@ -11,7 +17,8 @@ from countfactor.solvers.multipliers import Multipliers
 from countfactor.solvers.newton import Newton
 from countfactor.solvers.parameters import Columns, Parameters
 from countfactor.solvers.scaling import balanced
-from countfactor.solvers.search import searched
+from countfactor.solvers.search import searched, with_surplus
+from countfactor.solvers.spectral import spectral_shares
 
 
 def floor(data: Observations) -> float:
@@ -52,8 +59,45 @@ def searched_start(
     data: Observations, likelihood: Likelihood, rank: int, rng: np.random.Generator
 ) -> Parameters:
     """For a sparse likelihood whose mean is about sη."""
-    start = searched(lambda k: plain_newton(data, likelihood, k), rank_one(data), rank, rng)
-    return floored(data, start)
+    if rank == 1:
+        return rank_one(data)
+    start = _from_shares(data, with_surplus(rank), rng)
+    return floored(data, searched(partial(plain_newton, data, likelihood), start, rank))
+
+
+def _from_shares(data: Observations, rank: int, rng: np.random.Generator) -> Parameters:
+    """Share each row among the factors, and give each factor the features of its shares."""
+    ratios, matrix, means = _batch_ratios(data), data.matrix, data.feature_means
+    if ratios is not None or matrix.summary.weighted:
+        each = matrix.split(data.depths), data.passes.block_batches
+        matrix = matrix.derive(_levelled, *each, means=means, ratios=ratios)
+    products = Products(matrix, data.passes.backend)
+    if data.exploring:
+        shares = rng.dirichlet(np.ones(rank), matrix.shape[0])
+    else:
+        shares = spectral_shares(products, data.depths, means, rank, rng)
+    columns = products.transposed_times(shares) / (data.depths @ shares)
+    rows = Side(shares * data.relative_depths[:, None], data.size_factors)
+    start = Parameters(rows, Columns(np.maximum(columns, floor(data)), None, ratios))
+    return floored(data, balanced(start)).astype(data.dtype)
+
+
+def _levelled(
+    block: Block, depths: np.ndarray, batch: int, means: np.ndarray, ratios: np.ndarray | None
+) -> Entries:
+    """The values without their batch's effect, and the rank-one fit where they are missing."""
+    entries = block.by_row
+    values = (
+        entries.values
+        if ratios is None
+        else entries.values / ratios[batch][entries.indices].astype(np.float32)
+    )
+    if entries.weights is not None:
+        lacking = np.flatnonzero(entries.weights == 0)
+        rows = np.searchsorted(entries.indptr, lacking, side="right") - 1
+        values = values.copy()
+        values[lacking] = depths[rows] * means[entries.indices[lacking]]
+    return replace(entries, values=values, weights=None)
 
 
 def poisson_start(

@@ -8,41 +8,30 @@ from countfactor.solvers.newton import Iterate, Newton
 from countfactor.solvers.parameters import Parameters
 from countfactor.solvers.scaling import balanced, factor_sums
 
-_SURPLUS_ITERATIONS, _ITERATIONS_PER_MERGE, _SHORTLIST = 15, 2, 8
+_SURPLUS_ITERATIONS, _ITERATIONS_PER_MERGE, _SHORTLIST = 10, 2, 8
 # A feature is rare if it is in so few rows that each of them bends it towards itself.
 _RARE_ROWS, _LEAST_RARE_SHARE = 20, 0.01
 
 
-def searched(
-    newton_at: Callable[[int], Newton], rank_one: Parameters, rank: int, rng: np.random.Generator
-) -> Parameters:
-    """Fit a few factors too many from a random start, then merge the pairs that cost least.
+def with_surplus(rank: int) -> int:
+    """How many factors to start `searched` with."""
+    return rank + 3 + min(rank // 12, 3)
+
+
+def searched(newton_at: Callable[[int], Newton], parameters: Parameters, rank: int) -> Parameters:
+    """Fit a start that has a few factors too many, then merge the pairs that cost least.
 
     A poor optimum usually splits one true factor and joins two others. With spare factors
     nothing has to be joined, and the splits are then easy to find.
     """
-    if rank == 1:
-        return rank_one
-    surplus = 3 + min(rank // 12, 3)
-    parameters = scattered(rank_one, rank + surplus, rng)
-    parameters = newton_at(rank + surplus).run(parameters, _SURPLUS_ITERATIONS)
-    for fewer in range(rank + surplus - 1, rank - 1, -1):
+    surplus = parameters.rows.factors.shape[1]
+    parameters = newton_at(surplus).run(parameters, _SURPLUS_ITERATIONS)
+    for fewer in range(surplus - 1, rank - 1, -1):
         newton = newton_at(fewer)
         parameters = _best_merge(newton, parameters)
         if fewer > rank:
             parameters = newton.run(parameters, _ITERATIONS_PER_MERGE)
     return parameters
-
-
-def scattered(rank_one: Parameters, rank: int, rng: np.random.Generator) -> Parameters:
-    """Share a rank-one fit among factors at random, keeping its scale."""
-    rows, columns = rank_one.tables
-    row_shares = rng.uniform(0.5, 1.5, (len(rows), rank))
-    column_shares = rng.standard_exponential((len(columns), rank)) + 0.01
-    column_shares /= column_shares.sum(axis=1, keepdims=True)
-    return balanced(rank_one.with_factors(rows * row_shares, columns * column_shares)).astype(
-        rows.dtype
-    )
 
 
 def merged(rows: np.ndarray, columns: np.ndarray, group: list[int]) -> tuple[np.ndarray, ...]:

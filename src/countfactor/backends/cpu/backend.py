@@ -8,10 +8,11 @@ import numpy as np
 from countfactor.backends.cpu import row_solve, tables
 from countfactor.backends.cpu.compilation import jit_variant
 from countfactor.backends.cpu.lanes import lane_count
-from countfactor.backends.cpu.panels import aligned, layout, padded
+from countfactor.backends.cpu.memory import aligned, plain, workspace
+from countfactor.backends.cpu.panels import layout, padded
 from countfactor.backends.cpu.summation import Summation, widened
 from countfactor.backends.cpu.threads import run_all
-from countfactor.backends.cpu.tracing import Arithmetic
+from countfactor.backends.cpu.tracing import arithmetic
 from countfactor.backends.formula import Formula
 from countfactor.backends.interface import Backend, Pairing, Sums
 from countfactor.backends.step_rule import StepRule
@@ -20,7 +21,7 @@ from countfactor.data.pieces import runs_of_equal_cost
 
 # Tasks, in visits of an entry at rank 8: long enough to hide the interpreter, and short enough
 # for Ctrl-C to be prompt.
-_LEAST_TASK, _MOST_TASK = 1e5, 2e7
+_LEAST_TASK, _MOST_TASK = 1.5e5, 2e7
 _TASKS_PER_THREAD = 2
 # Numbers that one task may hold as derivatives, and entries that it may convert.
 _TASK_DERIVATIVES, _TASK_ENTRIES = 1 << 19, 1 << 20
@@ -59,7 +60,7 @@ class CpuBackend(Backend):
 
         def work(span: slice) -> None:
             rows = widened(factors[span], padded(factors.shape[1]))
-            _solve(np.require(sums.derivatives[span], requirements="CW"), rows, rule, solved[span])
+            _solve(plain(sums.derivatives[span], rows.dtype), rows, rule, solved[span])
 
         cost = np.arange(len(factors) + 1.0) * rule.free**2
         run_all(work, self._spans(cost), self.threads)
@@ -107,8 +108,13 @@ class CpuBackend(Backend):
         factors = pairings[0].own.factors
         parts = [Summation(formula, pairing, free, order) for pairing in pairings]
         depth, width = parts[0].depth, layout(free, order)[1]
-        cost = sum(part.cost() for part in parts) * (4 * depth + width + 24) / 100
-        memory = np.arange(len(cost)) * (width / _TASK_DERIVATIVES)
+        weight = (4 * depth + width + 24) / 100
+        if sum(part.cost(len(factors)) for part in parts) * weight < _LEAST_TASK:
+            work(slice(0, len(factors)), parts, widened(factors, depth))
+            return
+        rows = np.arange(len(factors) + 1)
+        cost = sum(part.cost(rows) for part in parts) * weight
+        memory = rows * (width / _TASK_DERIVATIVES)
         memory += sum(part.entries.indptr / len(parts) for part in parts) / _TASK_ENTRIES
         spans = self._spans(cost, memory)
         run_all(lambda span: work(span, parts, widened(factors[span], depth)), spans, self.threads)
@@ -134,15 +140,15 @@ def _zero_sums(formula: Formula, factors: np.ndarray, width: int) -> Sums:
 def _solve(derivatives: np.ndarray, rows: np.ndarray, rule: StepRule, out: np.ndarray) -> None:
     dtype, lanes, depth = rows.dtype, lane_count(rows.dtype), rows.shape[1]
     jit_variant(row_solve.solve_rows, dtype)(
-        Arithmetic(rule),
+        arithmetic(rule),
         derivatives,
         rows,
         layout(rule.free, 2)[0],
         rule.free,
         rule.sweeps,
-        aligned((1, derivatives.shape[1], lanes), dtype),
-        aligned((1, depth, lanes), dtype),
-        aligned((row_solve.WORK_ROWS, depth, lanes), dtype),
+        workspace("sums", (1, derivatives.shape[1], lanes), dtype),
+        workspace("factors", (1, depth, lanes), dtype),
+        workspace("descent", (row_solve.WORK_ROWS, depth, lanes), dtype),
         np.empty(lanes, np.int32),
         out,
     )

@@ -4,15 +4,13 @@ A panel has shape (runs, depth, lanes). With entries across the lanes, every per
 and every product of two factors is a whole-register operation, whatever the rank.
 """
 
-import math
 from functools import cache
 from itertools import product
-from typing import Any
 
 import numpy as np
 
 from countfactor.backends.cpu.compilation import HAS_AVX512
-from countfactor.backends.cpu.lanes import REGISTER_BYTES, Lanes, joined, totals
+from countfactor.backends.cpu.lanes import Lanes, joined, totals
 from countfactor.backends.cpu.tracing import Accumulator, Buffer, Index, Trace, traced
 
 # Derivatives are summed in tiles of SIDE × SIDE, whose accumulators stay in registers.
@@ -29,14 +27,6 @@ _SQUARE = list(product(range(SIDE), repeat=2))
 
 def padded(size: int, multiple: int = SIDE) -> int:
     return -(-size // multiple) * multiple
-
-
-def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """An uninitialised array in which no register straddles two cache lines."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.empty(size + REGISTER_BYTES, np.uint8)
-    start = -memory.__array_interface__["data"][0] % REGISTER_BYTES
-    return memory[start : start + size].view(dtype).reshape(shape)
 
 
 @cache

@@ -1,26 +1,30 @@
 """One pairing, laid out for the kernels that sum over it."""
 
+from typing import Any
+
 import numpy as np
 
 from countfactor.backends.cpu import row_sums, tables
 from countfactor.backends.cpu.compilation import jit_variant
 from countfactor.backends.cpu.lanes import lane_count
-from countfactor.backends.cpu.panels import SLOPE_DEPTH, aligned, layout, padded
+from countfactor.backends.cpu.memory import aligned, plain, workspace
+from countfactor.backends.cpu.panels import SLOPE_DEPTH, layout, padded
 from countfactor.backends.cpu.row_sums import EXTRA_DEPTH, Output, Rows
-from countfactor.backends.cpu.tracing import Arithmetic
+from countfactor.backends.cpu.tracing import arithmetic
 from countfactor.backends.formula import Formula
 from countfactor.backends.interface import Pairing, Sums
 
 # Registers that a panel may span, so that it stays in the first-level cache.
 _PANEL_REGISTERS = 448
-_WORTH_CUTTING = 1 << 16
+_WORTH_CUTTING, _WORTH_ALIGNING = 1 << 16, 1 << 11
 
 
 def widened(table: np.ndarray, width: int) -> np.ndarray:
     if table.shape[1] == width:
-        return np.require(table, requirements="CW")
-    out = aligned((len(table), width), table.dtype)
-    jit_variant(tables.widen, table.dtype)(np.require(table, requirements="CW"), out)
+        return plain(table, table.dtype)
+    allocate = aligned if len(table) > _WORTH_ALIGNING else np.empty
+    out = allocate((len(table), width), table.dtype)
+    jit_variant(tables.widen, table.dtype)(plain(table, table.dtype), out)
     return out
 
 
@@ -30,14 +34,14 @@ class Summation:
     def __init__(self, formula: Formula, pairing: Pairing, free: int, order: int) -> None:
         self.formula, self.entries, self.own = formula, pairing.entries, pairing.own
         self.free, self.order = free if order else 0, order
-        self.arithmetic = Arithmetic(formula)
+        self.arithmetic = arithmetic(formula)
         other = pairing.other
         self.dtype = other.factors.dtype
         self.lanes, self.depth = lane_count(self.dtype), padded(other.factors.shape[1])
         self.runs = padded(max(12, _PANEL_REGISTERS // (self.depth + 2 * EXTRA_DEPTH)))
         self.table = widened(other.factors, self.depth)
         self.extras = [self._vector(extra, 0) for extra in (other.scale, other.dispersion)]
-        self.ones = np.ones(self.runs * self.lanes, self.dtype)
+        self.ones = workspace("ones", (self.runs * self.lanes,), self.dtype)
         self.weighted = self.entries.weights is not None
         self.reads_stored = formula.depends_on_count or self.weighted or not formula.sparse
         if formula.sparse:
@@ -45,25 +49,23 @@ class Summation:
         else:
             self._prepare_dense_panel()
 
-    def cost(self) -> np.ndarray:
-        """Roughly the work before each row and after the last, in visits of an entry."""
-        rows = np.arange(len(self.entries.indptr), dtype=np.float64)
-        if self.formula.sparse:
-            return self.entries.indptr + 2 * self.lanes * rows
-        return self.entries.indptr + (self.entries.width / 2 + 2 * self.lanes) * rows
+    def cost(self, rows: Any) -> Any:
+        """Roughly the work on so many first rows, in visits of an entry."""
+        zeros = 0.0 if self.formula.sparse else self.entries.width / 2
+        return self.entries.indptr[rows] + (zeros + 2 * self.lanes) * rows
 
     def add(self, span: slice, factors: np.ndarray, sums: Sums, summed: bool = True) -> None:
         """Add the rows in `span`, whose padded factors are given, to their sums."""
         indptr = self.entries.indptr
         # Only the last rows need a copy to be safe to read past, so they go on their own.
-        safe = int(np.searchsorted(indptr, indptr[-1] - self.lanes, side="right")) - 1
+        safe = int(indptr.searchsorted(indptr[-1] - self.lanes, side="right")) - 1
         cut = safe - span.start
         if span.start < safe < span.stop and indptr[safe] - indptr[span.start] > _WORTH_CUTTING:
             self.add(slice(span.start, safe), factors[:cut], sums.take(slice(cut)), summed)
             self.add(slice(safe, span.stop), factors[cut:], sums.take(slice(cut, None)), summed)
             return
         rows = self._rows(span, factors)
-        slopes = aligned((self.runs, SLOPE_DEPTH, self.lanes), self.dtype)
+        slopes = workspace("slopes", (self.runs, SLOPE_DEPTH, self.lanes), self.dtype)
         formula, variant = self.formula, (self.dtype, *self.arithmetic.classes)
 
         def output(curved: bool) -> Output:
@@ -71,8 +73,9 @@ class Summation:
             return Output(sums.totals, sums.derivatives, slopes, self.free, curved, summed)
 
         if self.reads_stored:
-            panel = aligned((self.runs, self.depth + EXTRA_DEPTH, self.lanes), self.dtype)
-            panel[:, self.depth :] = 1
+            # A panel for each choice of extras, as an extra that is not gathered must stay 1.
+            name = f"panel {[len(extra) > 0 for extra in self.extras]}"
+            panel = workspace(name, (self.runs, self.depth + EXTRA_DEPTH, self.lanes), self.dtype)
             out = output(formula.curved_by_count or self.weighted)
             add_stored = jit_variant(row_sums.add_stored, *variant)
             add_stored(self.arithmetic, rows, self.table, *self.extras, panel, out)
@@ -89,21 +92,21 @@ class Summation:
         add_polynomial(factors, shares, *self.polynomial, output(False))
 
     def _rows(self, span: slice, factors: np.ndarray) -> Rows:
-        entries, own = self.entries, self.own.take(span)
+        entries, own = self.entries, self.own
         indptr = entries.indptr[span.start : span.stop + 1]
         start, stop = int(indptr[0]), int(indptr[-1]) + self.lanes
 
         def stored(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
             if stop <= len(array):
-                return np.require(array[start:stop], dtype, "W")
+                return plain(array[start:stop], dtype)
             extended = np.zeros(stop - start, dtype)
             extended[: len(array) - start] = array[start:]
             return extended
 
         return Rows(
             factors,
-            self._vector(own.scale, len(factors)),
-            self._vector(own.dispersion, len(factors)),
+            self._own_vector(own.scale, span),
+            self._own_vector(own.dispersion, span),
             indptr - indptr[0],
             stored(entries.indices, np.dtype(np.int32)),
             stored(entries.values, self.dtype),
@@ -112,10 +115,13 @@ class Summation:
             entries.width,
         )
 
+    def _own_vector(self, values: np.ndarray | None, span: slice) -> np.ndarray:
+        return self._vector(None if values is None else values[span], span.stop - span.start)
+
     def _vector(self, values: np.ndarray | None, length: int) -> np.ndarray:
         if values is None:
-            return np.ones(length, self.dtype)
-        return np.require(values, self.dtype, "CW")
+            return self.ones[:length] if length <= len(self.ones) else np.ones(length, self.dtype)
+        return plain(values, self.dtype)
 
     def _prepare_polynomial(self, factors: np.ndarray, scale: np.ndarray) -> None:
         a, b = self.formula.polynomial()

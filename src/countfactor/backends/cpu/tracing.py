@@ -8,6 +8,7 @@ import dataclasses
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -167,6 +168,9 @@ class Arithmetic:
         self.numbers = np.array(numbers, np.float64)
         self.address = self.numbers.ctypes.data
         self._numba_type_ = _ArithmeticType(tuple(self.classes))
+
+
+arithmetic = lru_cache(256)(Arithmetic)
 
 
 class _ArithmeticType(types.Type):
