@@ -114,7 +114,7 @@ def markers(
     design = Design(
         comparable(np.asarray(adata.obsm[key], dtype=np.float64), masses),
         masses is None,
-        np.asarray(adata.varm[key]).any(axis=1),
+        np.count_nonzero(adata.varm[key], axis=1) > 0,
         record["assumed_variance"],
         _column(adata, "obs", "batch_key", params.get("batch_key")),
     )

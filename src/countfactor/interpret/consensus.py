@@ -63,9 +63,9 @@ def consensus(estimator: Model, X: Any, n_runs: int = 20, **fit_params: Any) -> 
 
     final = _Run.of(model, rows).profiles
     correlations = np.array([run.matched(final).correlations for run in runs]).clip(0, 1)
-    vars(model).update(run_correlations_=correlations, stability_=correlations.mean(axis=0))
+    model.__dict__.update(run_correlations_=correlations, stability_=correlations.mean(axis=0))
     if comparison is not None:
-        vars(model).update(comparison_=comparison)
+        model.__dict__.update(comparison_=comparison)
     return model.set_params(**{name: getattr(estimator, name) for name in settings})
 
 

@@ -36,7 +36,7 @@ class Contrast:
         pure, signed = np.eye(len(centre)), design.signed
         used = np.flatnonzero(design.embedding.any(axis=0) if signed else centre > _LEAST_SHARE)
         contrasts = []
-        for factor in used if signed or len(used) > 1 else []:
+        for factor in used.tolist() if signed or len(used) > 1 else []:
             origin = np.zeros((int(signed), len(centre)))
             if kind == "least_extreme":
                 rivals = np.vstack([pure[used[used != factor]], origin])
@@ -47,7 +47,7 @@ class Contrast:
                 rest = centre * (1 - pure[[factor]])
                 contrasts.append(cls(factor, rest / rest.sum(), signed, rest.sum()))
             elif kind != factor:
-                contrasts.append(cls(factor, pure[[kind]], signed))
+                contrasts.append(cls(factor, pure[[int(kind)]], signed))
         return contrasts
 
     @property

@@ -39,16 +39,16 @@ def merge_factors(
     matrix, features = match_features(
         matrix, model._feature_names, model.n_features_in_, type(model).__name__
     )
-    tables: Any = model.embedding_[rows], model.components_.T[features]
+    tables: tuple[np.ndarray, ...] = model.embedding_[rows], model.components_.T[features]
     remaining = list(range(model.n_components_))
     for group in groups:
-        tables = merged(*tables, [remaining.index(factor) for factor in group])
+        tables = merged(tables[0], tables[1], [remaining.index(factor) for factor in group])
         remaining = [factor for factor in remaining if factor not in group[1:]]
 
     arguments: dict[str, Any] = {"init": (tables[0], tables[1].T)}
     if model.size_factors_ is not None:
         arguments["size_factors"] = model.size_factors_[rows]
-    if model.batch_labels_ is not None:
+    if model.batch_labels_ is not None and model.batch_codes_ is not None:
         arguments["batch"] = model.batch_labels_[model.batch_codes_[rows]]
     settings = chosen_settings(model) | {"n_components": len(remaining)}
     if refit:
