@@ -40,8 +40,8 @@ class Summation:
         self.lanes, self.depth = lane_count(self.dtype), padded(other.factors.shape[1])
         self.runs = padded(max(12, _PANEL_REGISTERS // (self.depth + 2 * EXTRA_DEPTH)))
         self.table = widened(other.factors, self.depth)
-        self.extras = [self._vector(extra, 0) for extra in (other.scale, other.dispersion)]
         self.ones = workspace("ones", (self.runs * self.lanes,), self.dtype)
+        self.extras = [self._vector(extra, 0) for extra in (other.scale, other.dispersion)]
         self.weighted = self.entries.weights is not None
         self.reads_stored = formula.depends_on_count or self.weighted or not formula.sparse
         if formula.sparse:
