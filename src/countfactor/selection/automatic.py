@@ -15,7 +15,7 @@ from countfactor.selection.dataset import Dataset
 _FAMILIES: dict[str, list[tuple[str, dict[str, str]]]] = {
     "poisson": [("PoissonNMF", {})],
     "ebpmf": [("EBPMF", {})],
-    "log1p": [("Log1pNMF", {"c": "auto"})],
+    "log1p": [("Log1pNMF", {"c": "auto", "use_size_factors": "auto"})],
     "nb": [("NegativeBinomialNMF", {})],
     "glmpca": [("GLMPCA", {}), ("GLMPCA", {"family": "negative_binomial"})],
     "log-ebmf": [("LogEBMF", {"pseudocount": "auto"})],
@@ -25,7 +25,7 @@ _FAMILIES: dict[str, list[tuple[str, dict[str, str]]]] = {
 def auto(
     X: Any,
     *,
-    families: Collection[str] = ("poisson", "log1p", "nb", "glmpca"),
+    families: Collection[str] = ("poisson", "log1p", "nb", "glmpca", "log-ebmf"),
     n_components: int | str = "auto",
     weights: Any = None,
     size_factors: Any = None,

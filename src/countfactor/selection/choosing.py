@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from countfactor.models.factorization import Factorization
+from countfactor.models.ebmf_start import checked_fixed
+from countfactor.models.factorization import MOST_COMPONENTS, Factorization
 from countfactor.selection.comparison import tabulated
 from countfactor.selection.dataset import Dataset
 from countfactor.selection.explanation import explained
 from countfactor.selection.progress import trial_counter
-from countfactor.selection.sampling import sample
+from countfactor.selection.sampling import Sample, sample
 from countfactor.selection.search import Search, beats, first_within_noise, name_of
 from countfactor.selection.splits import split
 from countfactor.selection.trials import BASELINE, Bench, Trial
@@ -39,10 +40,14 @@ def chosen(templates: Sequence[Any], data: Dataset) -> Factorization:
     """`templates` run from the simplest family on, and agree in their shared settings."""
     first = templates[0]
     rng = np.random.default_rng(first.random_state)
-    part = sample(data, rng, in_memory=first.memory_limit is None)
+    fixed = _count_fixed(first, data)
+    # Fixed factors have a value for every row or feature, so they rule out a sample.
+    part = Sample(data) if fixed else sample(data, rng, in_memory=first.memory_limit is None)
     matrix, whole = part.data.matrix, part.data.matrix.shape == data.matrix.shape
     splits = split(matrix, "entries", None, None, rng, _ENTRIES_PER_NONZERO)
-    limits = RankLimits(min(_MOST_RANK, *matrix.shape), resolution=0.05 if whole else 0.2)
+    limits = RankLimits(
+        max(1, fixed), max(fixed, min(_MOST_RANK, *matrix.shape)), resolution=0.05 if whole else 0.2
+    )
     with trial_counter(first.verbose) as watch:
         bench = Bench(
             splits,
@@ -66,6 +71,11 @@ def chosen(templates: Sequence[Any], data: Dataset) -> Factorization:
     model = clone(winner.template).set_params(**winner.settings())
     model.fit(data.matrix, **data.per_row).comparison_ = comparison
     return model
+
+
+def _count_fixed(template: Any, data: Dataset) -> int:
+    tables = (getattr(template, f"fixed_{side}", None) for side in ("embedding", "components"))
+    return len(checked_fixed(next(tables), next(tables), data.matrix, MOST_COMPONENTS))
 
 
 def _spectral_rank(template: Any, data: Dataset, rng: np.random.Generator) -> int | None:

@@ -40,12 +40,14 @@ def compare(
             is fair only to Poisson counts: under overdispersion it rewards too many factors.
         n_masks: How many splits to fit and score. By default 1, or up to 5 for a small matrix.
         safeguard: Every model's means are raised by this share of the rank-one means, and by
-            no more than this many counts, so that no held-out count is impossible.
+            no more than this many counts, so that no held-out count is impossible. A wide
+            distribution is mixed in at 1/10,000 of this share, which bounds the cost of a miss.
         weights, size_factors, batch: As for `fit`. The weights also weigh the scores.
         n_jobs: Threads for the baseline. The models keep their own settings.
     """
     _check_models(models)
-    require_number("safeguard", safeguard, positive=True)
+    if require_number("safeguard", safeguard, positive=True) > 1:
+        raise ValueError(f"safeguard must be at most 1, not {safeguard!r}.")
     data = Dataset.of(X, weights=weights, size_factors=size_factors, batch=batch)
     data.require_counts("compare")
     splits = split(data.matrix, scheme, holdout, n_masks, random_state, _ENTRIES_PER_NONZERO)
@@ -70,6 +72,6 @@ def _check_models(models: Any) -> None:
 def _verdict(trials: dict[str, Trial], best: str, second: str) -> str:
     if trials[second].error is not None:
         return "Every model failed, so only the baseline has a score."
-    delta, error = trials[best].against(trials[second], tamed=True)
+    delta, error = trials[best].against(trials[second])
     doubt = ", which is within noise" if delta <= 2 * error else ""
     return f"{best} scores highest, {margin(trials[best], trials[second])} above {second}{doubt}."

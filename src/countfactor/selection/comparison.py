@@ -64,6 +64,8 @@ def describe(estimator: Any) -> str:
         for key in _SHOWN_SETTINGS
         if (value := getattr(estimator, key, "poisson")) != "poisson"
     ]
+    if not getattr(estimator, "use_size_factors", True):
+        settings.append("no size factors")
     return f"{name}({', '.join(settings)})" if settings else name
 
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from countfactor.data.containers import as_matrix
 from countfactor.data.matrix import Matrix
-from countfactor.models.observations import checked_covariates, checked_size_factors, coded_batches
+from countfactor.models.covariates import checked_covariates
+from countfactor.models.row_arguments import checked_size_factors, coded_batches
 
 
 @dataclass(frozen=True)

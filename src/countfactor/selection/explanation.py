@@ -42,6 +42,7 @@ def _scale_line(walk: Walk, name: str) -> str:
         for trial in walk.search.trials.values()
         if type(trial.estimator) is type(chosen)
         and trial.estimator.n_components == chosen.n_components
+        and trial.estimator.use_size_factors == chosen.use_size_factors
     }
     value = getattr(chosen, name)
     nearest = sorted(v for v in tried if v < value)[-1:] + sorted(v for v in tried if v > value)[:1]

@@ -7,7 +7,7 @@ import numpy as np
 from countfactor.data.block import Block
 from countfactor.selection.dataset import Dataset
 
-# A search makes dozens of fits, so it looks at a quarter of the entries, within these limits.
+# A search makes dozens of fits, so it looks at an eighth of the entries, within these limits.
 _LEAST_ENTRIES, _MOST_ENTRIES, _MOST_NONZEROS = 1 << 23, 1 << 26, 1 << 22
 _LEAST_ROWS, _LEAST_COLUMNS = 2000, 2000
 
@@ -26,7 +26,7 @@ def sample(data: Dataset, rng: np.random.Generator, *, in_memory: bool) -> Sampl
     """
     matrix, per_row, weights = data.matrix, data.per_row, None
     n, p = matrix.shape
-    budget = np.clip(n * p / 4, _LEAST_ENTRIES, _MOST_ENTRIES)
+    budget = np.clip(n * p / 8, _LEAST_ENTRIES, _MOST_ENTRIES)
     support = matrix.runner.total(_column_nonzeros, matrix.blocks)
     if (wanted := max(_LEAST_COLUMNS, budget / n)) < 0.75 * p and support.any():
         chances = _chances(support, wanted)

@@ -10,10 +10,9 @@ from countfactor.data.matrix import Matrix
 from countfactor.data.pieces import PIECE_ENTRIES, runs_of_equal_cost
 from countfactor.models.factorization import Factorization
 
-SAFEGUARD = 0.01
+SAFEGUARD, _FALLBACK_PER_SAFEGUARD = 0.01, 1e-4
 # Entries are dealt into a prime number of groups, so that none follows a row or a column.
 _GROUPS, _ROW_STRIDE = 8191, 5063
-_WILD_SHARE = 0.001
 
 
 @dataclass(frozen=True)
@@ -30,18 +29,10 @@ class Scores:
     def mean(self) -> float:
         return float(self.sums.sum() / self.weights.sum())
 
-    def against(self, other: Self, *, tamed: bool = False) -> tuple[float, float]:
-        """The mean difference from other scores of the same entries, and its standard error.
-
-        One wild prediction makes the error as large as the difference, however large that is.
-        A `tamed` error gives the few most extreme groups no more weight than the next.
-        """
+    def against(self, other: Self) -> tuple[float, float]:
+        """The mean difference from other scores of the same entries, and its standard error."""
         delta, groups = self.mean - other.mean, max(2, int(np.count_nonzero(self.weights)))
-        differences = self.sums - other.sums
-        if tamed:
-            limit = np.quantile(np.abs(differences[self.weights > 0]), 1 - _WILD_SHARE)
-            differences = np.clip(differences, -limit, limit)
-        residuals = differences - differences.sum() / self.weights.sum() * self.weights
+        residuals = self.sums - other.sums - delta * self.weights
         spread = np.sqrt(np.square(residuals).sum() * groups / (groups - 1))
         return delta, float(spread / self.weights.sum())
 
@@ -55,10 +46,11 @@ class Rule(Protocol):
 
 @dataclass(frozen=True)
 class LogProbability:
-    """log P(x), after adding safeguard · min(b, 1) to the mean, b being the rank-one mean.
+    """log[(1 − ε) P(x | mean + safeguard · min(b, 1)) + ε Geometric(x | b)], b the rank-one mean.
 
-    A fitted mean may be exactly 0 where a held-out count is not. The addition is the same for
-    every model, and the limit of 1 keeps it from biasing large means.
+    Both terms are the same for every model. The first is for a fitted mean of exactly 0 where
+    the count is not; its limit of 1 keeps it from biasing large means. The second, with
+    ε = safeguard / 10⁴, keeps one wild prediction from outweighing all other entries.
     """
 
     row_shares: np.ndarray
@@ -84,7 +76,12 @@ class LogProbability:
         extra: Any = self.safeguard * np.minimum(baseline, 1)
         if self.exposure != 1:
             extra += (self.exposure - 1) * model.expected_at(rows, columns)
-        return model.log_probability_at(x, rows, columns, extra_mean=extra)
+        own = model.log_probability_at(x, rows, columns, extra_mean=extra)
+        share = self.safeguard * _FALLBACK_PER_SAFEGUARD
+        fallback = np.log(share) - x * np.log1p(1 / baseline) - np.log1p(baseline)
+        if len(overflowed := np.flatnonzero(np.isnan(own))):
+            own[overflowed[np.isinf(model.expected_at(rows, columns)[overflowed])]] = -np.inf
+        return np.logaddexp(own + np.log1p(-share), fallback)
 
 
 def negative_squared_error(

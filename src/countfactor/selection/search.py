@@ -20,7 +20,7 @@ def beats(trial: Trial, other: Trial, errors: float) -> bool:
     """Whether a trial is ahead by more than so many standard errors."""
     if trial.error is not None or other.error is not None:
         return trial.error is None
-    delta, error = trial.against(other, tamed=True)
+    delta, error = trial.against(other)
     return delta > max(errors * error, _NEGLIGIBLE * abs(other.score))
 
 

@@ -38,11 +38,11 @@ class Trial:
     def n_components(self) -> int | None:
         return max((fit.n_components_ for fit in self.fits), default=None)
 
-    def against(self, other: "Trial", *, tamed: bool = False) -> tuple[float, float]:
+    def against(self, other: "Trial") -> tuple[float, float]:
         """The difference in score, and its paired standard error."""
         if self.scores is None or other.scores is None:
             return np.nan, np.nan
-        return self.scores.against(other.scores, tamed=tamed)
+        return self.scores.against(other.scores)
 
 
 @dataclass

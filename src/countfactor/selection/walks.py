@@ -12,13 +12,21 @@ LADDERS = {
     "c": (100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001),
     "pseudocount": tuple(2.0**power for power in range(16, -11, -1)),
 }
+_OPEN_TO_SEARCH = ("n_components", "use_size_factors", *LADDERS)
 
 
 @dataclass(frozen=True)
 class RankLimits:
+    least: int
     most: int
     # Ranks closer than this share are not told apart.
     resolution: float
+
+    def below(self, rank: int) -> int:
+        return max(self.least, rank - max(1, rank // 4))
+
+    def above(self, rank: int) -> int:
+        return min(self.most, rank + max(1, rank // 4))
 
 
 class Walk:
@@ -30,9 +38,10 @@ class Walk:
 
     def __init__(self, search: Search, template: Any, rank: int, limits: RankLimits) -> None:
         self.search, self.template, self.limits = search, template, limits
-        self.open = [name for name in ("n_components", *LADDERS) if _is_open(template, name)]
-        start = {name: rank if name == "n_components" else 1.0 for name in self.open}
-        self.choice = search.at(template, **start)
+        self.open = [name for name in _OPEN_TO_SEARCH if _is_open(template, name)]
+        rank = min(max(rank, limits.least), limits.most)
+        start = {"n_components": rank, "use_size_factors": True, **dict.fromkeys(LADDERS, 1.0)}
+        self.choice = search.at(template, **{name: start[name] for name in self.open})
         self.ranks: dict[int, Trial] = {}
         self.steps = self._steps()
 
@@ -47,11 +56,29 @@ class Walk:
         return beats(leader, top, 3) and leader.score - top.score > 3 * (top.score - second.score)
 
     def _steps(self) -> Iterator[Trial]:
+        scales, ranked = LADDERS.keys() & self.open, "n_components" in self.open
+        if scales and ranked:
+            # A spare factor can stand in for the right scale, and would hide it.
+            yield from self._shedding_factors()
+        if "use_size_factors" in self.open:
+            trial = self.search.at(self.choice.estimator, use_size_factors=False)
+            if beats(trial, self.choice, 2):
+                self.choice = trial
+            yield trial
         for stride in (2, 1):
-            for name in LADDERS.keys() & self.open:
+            for name in scales:
                 yield from self._along_ladder(name, stride)
-            if "n_components" in self.open and self.choice not in self.ranks.values():
+            if ranked and self.choice not in self.ranks.values():
                 yield from self._along_ranks()
+
+    def _shedding_factors(self) -> Iterator[Trial]:
+        while (rank := self.choice.estimator.n_components) > self.limits.least:
+            trial = self.search.at(self.choice.estimator, n_components=self.limits.below(rank))
+            if improved := trial.score > self.choice.score:
+                self.choice = trial
+            yield trial
+            if not improved:
+                return
 
     def _along_ladder(self, name: str, stride: int) -> Iterator[Trial]:
         ladder, start = LADDERS[name], self.choice
@@ -82,12 +109,12 @@ class Walk:
         low, high = self.choice.estimator.n_components, best.estimator.n_components
         below = max((rank for rank in self.ranks if rank < low), default=None)
         above = min((rank for rank in self.ranks if rank > high), default=None)
-        if below is None and low > 1:
-            return low - max(1, low // 4)
+        if below is None and low > self.limits.least:
+            return self.limits.below(low)
         # A model that drops factors by itself has no use for a higher bound.
         wants_more = best.n_components == high < self.limits.most
         if above is None and wants_more:
-            return min(high + max(1, high // 4), self.limits.most)
+            return self.limits.above(high)
         close = max(1, self.limits.resolution * low)
         if below is not None and low - below > close:
             return (below + low + 1) // 2
