@@ -1,0 +1,64 @@
+"""LogEBMF's side of the transform."""
+
+import numpy as np
+import pytest
+from scipy import sparse, stats
+
+import countfactor as cf
+
+X = sparse.csr_array(cf.simulate.poisson(60, 80, 3, depth=150).X).toarray().astype(float)
+EVERYWHERE = tuple(np.indices(X.shape).reshape(2, -1))
+
+
+@pytest.fixture(scope="module")
+def model():
+    return cf.LogEBMF(3, pseudocount=0.5).fit(X)
+
+
+def test_it_is_ebmf_of_the_transformed_counts(model):
+    sizes = X.sum(axis=1, keepdims=True) / X.sum(axis=1).mean()
+    z = np.arange(30)
+    rare = stats.rv_discrete(values=(np.log1p(z / 0.5), stats.poisson.pmf(z, 1 / 60)))
+    assert model.min_sd_ == pytest.approx(rare.std())
+    plain = cf.EBMF(3, prior="point_exponential", min_sd=model.min_sd_)
+    plain.fit(np.log1p(X / (0.5 * sizes)))
+    assert model.elbo_ == pytest.approx(plain.elbo_, rel=1e-6)
+    assert model.pseudocount_ == 0.5
+
+
+def test_the_probabilities_of_counts_sum_to_one_with_about_the_expected_mean(model):
+    x, busiest = np.arange(20_000.0), X.sum(axis=0).argmax()
+    for column in 0, busiest:
+        at = np.full(len(x), 3), np.full(len(x), column)
+        probabilities = np.exp(model.log_probability_at(x, *at))
+        assert probabilities.sum() == pytest.approx(1)
+    mean = model.expected(3, busiest).item()
+    assert probabilities @ x == pytest.approx(mean, rel=0.02)
+    raised = np.exp(model.log_probability_at(x, *at, extra_mean=5.0))
+    assert raised @ x == pytest.approx(mean + 5, rel=0.02)
+    assert model.expected().sum() == pytest.approx(X.sum(), rel=0.1)
+
+
+def test_probabilities_are_normal_masses_even_far_in_the_tail(model):
+    shift, sd = 0.5 * model.size_factors_[:, None], np.sqrt(model.feature_variance_)
+    normal = stats.norm(model.embedding_ @ model.components_, sd)
+    low = np.where(X > 0, np.log1p(np.maximum(X - 0.5, 0) / shift), -np.inf)
+    wanted = np.log(normal.sf(low) - normal.sf(np.log1p((X + 0.5) / shift)))
+    found = model.log_probability_at(X.ravel(), *EVERYWHERE)
+    np.testing.assert_allclose(found, wanted.ravel(), atol=1e-8)
+    vast = model.log_probability_at(np.full(X.size, 1e15), *EVERYWHERE)
+    density = normal.logpdf(np.log1p(1e15 / shift)) - np.log(1e15)
+    np.testing.assert_allclose(vast, density.ravel(), rtol=1e-9)
+
+
+def test_the_score_sums_the_weighted_probabilities():
+    options = {"weights": np.random.default_rng(0).choice([0, 1, 2], X.shape), "batch": X[:, 0] > 0}
+    model = cf.LogEBMF(3).fit(X, **options)
+    wanted = options["weights"].ravel() @ model.log_probability_at(X.ravel(), *EVERYWHERE)
+    assert model.score(X, **options) == pytest.approx(wanted, rel=1e-4)
+
+
+def test_a_pseudocount_chosen_on_held_out_counts_is_moderate():
+    model = cf.LogEBMF(3, pseudocount="auto", tol=1e-4).fit(X)
+    assert 0.1 < model.pseudocount_ < 10
+    np.testing.assert_allclose(model.transform(X), model.embedding_, atol=1e-2)
