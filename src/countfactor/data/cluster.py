@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -87,7 +88,7 @@ def cluster_matrix(
 ) -> Matrix:
     """Validate a Dask array of whole rows on the workers, and join its chunks into blocks."""
     runner, edges = ClusterRunner(client), np.cumsum([0, *X.chunks[0]])
-    spans = [slice(start, stop) for start, stop in zip(edges[:-1], edges[1:], strict=True)]
+    spans = [slice(start, stop) for start, stop in pairwise(edges.tolist())]
     if hasattr(weights, "rechunk"):
         chunk_weights = client.compute(list(weights.rechunk(X.chunks).to_delayed().ravel()))
     else:

@@ -60,7 +60,7 @@ class Factorization(
     memory_limit : int, str or None
         Bytes, or text such as "4GB", that the data may take; the rest stays in a scratch file.
     checkpoint : path or None
-        Where the fit saves its progress, and resumes from if the file is there.
+        A folder where the fit saves its progress, and from which the same fit resumes.
     verbose : bool or None
         Whether to show a progress bar; by default, on a terminal or in a notebook.
 
@@ -280,8 +280,13 @@ class Factorization(
         rng, summary = np.random.default_rng(self.random_state), matrix.summary
         # An objective can pass through 0, so its gains are also weighed against the data's size.
         size = min(summary.stored, summary.total) if self.takes_counts else summary.stored
+        journal = None
+        if self.checkpoint is not None:
+            from countfactor.models.checkpoint import Checkpoint
+
+            journal = Checkpoint(self.checkpoint, self, data, start)
         with serial_blas(), progress_bar(type(self).__name__, self.verbose) as watch:
-            schedule = Schedule(self.max_iter, self.tol, size, started, watch)
+            schedule = Schedule(self.max_iter, self.tol, size, started, watch, journal)
             runs = range(self.n_init if start is None else 1)
             ascents = (
                 self._ascend(replace(data, exploring=True) if run else data, start, rng, schedule)

@@ -65,6 +65,14 @@ class Ascent(Generic[State]):
         return self.state if self.fallback is None else self.fallback
 
 
+class Journal(Protocol):
+    """Keeps the ascents of a fit's climbs for a later process."""
+
+    def resume(self, ascent: Ascent) -> Ascent: ...
+
+    def record(self, ascent: Ascent) -> None: ...
+
+
 @dataclass(frozen=True)
 class Schedule:
     """Stop once the mean gain of an iteration is below tol · max(|objective|, `least_size`)."""
@@ -74,6 +82,7 @@ class Schedule:
     least_size: float = 1.0
     started: float = field(default_factory=time.perf_counter)
     watch: Callable[[Ascent], None] | None = None
+    journal: Journal | None = None
 
     def is_flat(self, trail: tuple[float, ...], window: int, tol: float) -> bool:
         if len(trail) <= window:
@@ -92,6 +101,11 @@ def climb(
     Once it levels off, `detour` may restart it elsewhere, to leave a shallow optimum; the old
     state is kept until the new path passes it. Neither function may change the state it is given.
     """
+    if schedule.journal:
+        ascent = schedule.journal.resume(ascent)
+    # A resumed clock goes on from where it stopped.
+    ahead = max(ascent.seconds, default=0) - (time.perf_counter() - schedule.started)
+    schedule = replace(schedule, started=schedule.started - max(0, ahead))
     while not ascent.converged and len(ascent.objectives) < schedule.max_iter:
         if schedule.is_flat(ascent.trail, _LEVEL_WINDOW, max(schedule.tol, _LEVEL_TOL)):
             if ascent.fallback is not None:
@@ -106,6 +120,8 @@ def climb(
                     detoured=True,
                 )
         ascent = _stepped(ascent, advance(ascent.state, ascent.pace), schedule)
+        if schedule.journal:
+            schedule.journal.record(ascent)
         if schedule.watch:
             schedule.watch(ascent)
     return ascent

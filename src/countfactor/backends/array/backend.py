@@ -206,7 +206,7 @@ def _outer_products(table: Values) -> Values:
 
 
 def _add_terms(formula: Formula, terms: list, tables: list, times: Any, out: Sums) -> None:
-    """Sum the totals against `tables[0]`, a column of ones, and the derivatives against the rest."""
+    """Sum the totals against `tables[0]`, which is ones, and the derivatives against the rest."""
     for position in range(formula.n_totals):
         out.totals[:, position] += times(terms[position], tables[0])[:, 0]
     start = 0

@@ -54,7 +54,7 @@ class CudaBackend(ArrayBackend):
         return self.xp.asnumpy(array)
 
     def _stored_arrays(self, entries: Entries) -> tuple[Values, Values, Values | None]:
-        """The arrays on the card if they fit. Otherwise they stream through it, a stretch a time."""
+        """The arrays on the card if they fit. Otherwise they stream through it in stretches."""
         if entries in _resident:
             return _resident[entries]
         arrays = super()._stored_arrays(entries)

@@ -41,8 +41,8 @@ class Summation:
         self.runs = padded(max(12, _PANEL_REGISTERS // (self.depth + 2 * EXTRA_DEPTH)))
         self.table = widened(other.factors, self.depth)
         self.ones = workspace("ones", (self.runs * self.lanes,), self.dtype)
-        self.extras = [self._vector(extra, 0) for extra in (other.scale, other.dispersion)]
         self.weighted = self.entries.weights is not None
+        self.extras = [self._vector(extra, 0) for extra in (other.scale, other.dispersion)]
         self.reads_stored = formula.depends_on_count or self.weighted or not formula.sparse
         if formula.sparse:
             self._prepare_polynomial(other.factors, self._vector(other.scale, len(self.table)))
