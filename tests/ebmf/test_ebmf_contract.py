@@ -98,6 +98,14 @@ def test_max_iter_warns(kind):
     assert (model.n_iter_, model.converged_) == (2, False)
 
 
+def test_a_fit_resumes_from_its_checkpoint(tmp_path):
+    model, batch = cf.LogEBMF(3, checkpoint=tmp_path, max_iter=3), np.arange(60) % 2
+    with pytest.warns(ConvergenceWarning):
+        model.fit(X, batch=batch)
+    model.set_params(max_iter=1000).fit(X, batch=batch)
+    assert model.elbo_ == pytest.approx(cf.LogEBMF(3).fit(X, batch=batch).elbo_, rel=1e-6)
+
+
 def test_signed_rows_need_their_size_factors():
     model = cf.EBMF(2).fit(X - 1, size_factors=np.linspace(1, 2, 60))
     with pytest.raises(ValueError, match="Give size_factors"):

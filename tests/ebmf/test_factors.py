@@ -1,6 +1,7 @@
 """Which factors EBMF finds, and what it says about them."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import countfactor as cf
@@ -132,6 +133,12 @@ def test_fixed_components_and_patterns_of_zeros_are_kept():
     np.testing.assert_array_equal(model.components_[0], TRUTH.components[0])
     assert not model.components_[1, pattern == 0].any()
     assert np.abs(np.corrcoef(model.embedding_.T, TRUTH.embedding.T).diagonal(3)).min() > 0.95
+
+
+def test_fixed_components_are_matched_by_name():
+    frame, program = (pd.DataFrame(table).add_prefix("g") for table in (X, TRUTH.components[:1]))
+    model = cf.EBMF(3, fixed_components=program.iloc[:, ::-1]).fit(frame)
+    np.testing.assert_array_equal(model.components_[0], TRUTH.components[0])
 
 
 def test_batches_get_baselines_in_place_of_factors():

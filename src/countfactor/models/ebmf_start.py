@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from countfactor.data.block import Block
 from countfactor.data.entries import Entries
@@ -28,6 +29,10 @@ Known = list[tuple[np.ndarray | None, ...]]
 
 def checked_fixed(embedding: Any, components: Any, matrix: Matrix, most: int) -> Known:
     rows = _vectors("fixed_embedding", in_row_order(embedding, matrix), matrix.shape[0], 0)
+    if isinstance(components, pd.Series | pd.DataFrame):
+        components = in_row_order(
+            components.T, replace(matrix, sample_names=matrix.feature_names)
+        ).T
     columns = _vectors("fixed_components", components, matrix.shape[1], 1)
     count = max(len(rows), len(columns))
     if count > most:
