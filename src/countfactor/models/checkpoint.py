@@ -60,7 +60,7 @@ class Checkpoint:
         try:
             tree = {"identity": self._identity, "ascent": self._flattened(ascent)}
             write_tree(self._path, tree, kind="checkpoint")
-        except (OSError, RuntimeError) as error:
+        except OSError as error:
             # The fit is worth more than its insurance, so it goes on.
             logging.getLogger("countfactor").warning(
                 "Cannot write %s (%s). The previous checkpoint stands.", self._path, error

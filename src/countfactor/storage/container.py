@@ -1,6 +1,7 @@
 """The file around a tree of values: what it holds, its format version, and its manifest."""
 
 import errno
+import io
 import json
 import os
 import zlib
@@ -27,14 +28,17 @@ def write_tree(path: str | os.PathLike[str], tree: Any, *, kind: str) -> None:
     A tree is made of None, numbers, text, NumPy arrays and generators, tuples, lists, dicts,
     pandas indexes and tables, priors, and the classes listed in `storage.classes`.
     """
-    path = Path(path).expanduser()
-    with atomic_path(path) as partial, h5py.File(partial, "w", libver=_HDF5_VERSIONS) as file:
+    # Built in memory, because HDF5 can overlook a full disk, or crash on it.
+    image = io.BytesIO()
+    with h5py.File(image, "w", libver=_HDF5_VERSIONS) as file:
         manifest = json.dumps(encode(tree, file, kind), allow_nan=False).encode()
         file["manifest"] = np.frombuffer(manifest, np.uint8)
         file.attrs["format"] = np.bytes_(f"countfactor {kind}")
         file.attrs["format_version"] = FORMAT_VERSION
         file.attrs["written_by"] = np.bytes_(countfactor.__version__)
         file.attrs["manifest_crc32"] = zlib.crc32(manifest)
+    with atomic_path(Path(path).expanduser()) as partial:
+        partial.write_bytes(image.getbuffer())
 
 
 def read_tree(path: str | os.PathLike[str], *, kind: str) -> Any:

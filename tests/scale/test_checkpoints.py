@@ -1,0 +1,95 @@
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+import countfactor as cf
+from countfactor.models import checkpoint
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    """The iterations of a fit's own history, which raise once `limit` of them have been saved."""
+
+    class Steps:
+        count, limit = 0, None
+
+    def record(self, ascent, record=checkpoint.Checkpoint.record):
+        record(self, ascent)
+        Steps.count += 1
+        if Steps.count == Steps.limit:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(checkpoint, "_SHARE_OF_TIME", np.inf)
+    monkeypatch.setattr(checkpoint.Checkpoint, "record", record)
+    return Steps
+
+
+def test_an_interrupted_fit_resumes_to_the_same_bits(tmp_path, X, model_class, steps):
+    settings = {"n_init": 2, "tol": 1e-4}
+    wanted = model_class(3, **settings, checkpoint=tmp_path / "whole").fit(X)
+    whole, model = steps.count, model_class(3, **settings, checkpoint=tmp_path / "cut")
+    steps.count, steps.limit = 0, 3 * whole // 4
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X)
+    model.fit(X)
+    assert steps.count == whole
+    np.testing.assert_array_equal(model.embedding_, wanted.embedding_)
+    np.testing.assert_array_equal(model.history_.objective, wanted.history_.objective)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_process_killed_while_saving_leaves_a_whole_checkpoint(tmp_path, X):
+    sparse.save_npz(tmp_path / "X.npz", X)
+    settings, folder = {"n_components": 6, "tol": 0, "max_iter": 300}, tmp_path / "progress"
+    code = f"""if True:
+        import countfactor as cf, countfactor.models.checkpoint, scipy.sparse
+        cf.models.checkpoint._SHARE_OF_TIME = float("inf")
+        X = scipy.sparse.load_npz({str(tmp_path / "X.npz")!r})
+        cf.PoissonNMF(**{settings}, checkpoint={str(folder)!r}).fit(X)
+    """
+    with subprocess.Popen([sys.executable, "-c", code]) as process:
+        while process.poll() is None and len(list(folder.glob("*climb*"))) < 2:
+            time.sleep(0.001)
+        process.kill()
+    assert process.returncode < 0
+    resumed = cf.PoissonNMF(**settings, checkpoint=folder).fit(X)
+    np.testing.assert_array_equal(resumed.embedding_, cf.PoissonNMF(**settings).fit(X).embedding_)
+    assert [path.name for path in folder.iterdir()] == ["climb-0001.h5"]
+
+
+def test_a_full_disk_leaves_the_previous_checkpoint_and_the_fit_goes_on(tmp_path, X, steps):
+    pytest.importorskip("resource")
+    sparse.save_npz(tmp_path / "X.npz", X)
+    model = cf.PoissonNMF(3, checkpoint=tmp_path / "progress")
+    steps.limit = 3
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X)
+    (saved,) = model.checkpoint.iterdir()
+    before = saved.read_bytes()
+    code = f"""if True:
+        import resource, countfactor as cf, scipy.sparse
+        X = scipy.sparse.load_npz({str(tmp_path / "X.npz")!r})
+        cf.PoissonNMF(3).fit(X)
+        resource.setrlimit(resource.RLIMIT_FSIZE, ({len(before) // 2},) * 2)
+        print(cf.PoissonNMF(3, checkpoint={str(model.checkpoint)!r}).fit(X).log_likelihood_)
+    """
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "previous checkpoint stands" in done.stderr
+    assert list(model.checkpoint.iterdir()) == [saved]
+    assert saved.read_bytes() == before
+    assert float(done.stdout) == model.fit(X).log_likelihood_
+
+
+def test_another_fits_checkpoint_is_refused_and_kept(tmp_path, X):
+    cf.PoissonNMF(3, checkpoint=tmp_path).fit(X)
+    (saved,) = tmp_path.iterdir()
+    before = saved.read_bytes()
+    for rank, counts in (4, X), (3, X[::-1]):
+        with pytest.raises(ValueError, match="other data, settings"):
+            cf.PoissonNMF(rank, checkpoint=tmp_path).fit(counts)
+    assert saved.read_bytes() == before

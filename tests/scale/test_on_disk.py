@@ -1,0 +1,76 @@
+import tempfile
+import tracemalloc
+
+import anndata
+import numpy as np
+import pytest
+from scipy import sparse
+
+import countfactor as cf
+from countfactor.data.containers import as_matrix
+from countfactor.models import observations
+
+
+def written(folder, X, name="counts.h5ad"):
+    data, path = anndata.AnnData(X), folder / name
+    if name.endswith(".zarr"):
+        data.write_zarr(path)
+    else:
+        data.write_h5ad(path, compression="gzip")
+    return path
+
+
+@pytest.mark.filterwarnings("ignore:Writing zarr")
+@pytest.mark.parametrize("name", ["counts.h5ad", "counts.zarr"])
+@pytest.mark.parametrize("layout", ["tocsr", "tocsc", "toarray"])
+def test_every_stored_layout_becomes_the_same_rows(tmp_path, X, layout, name):
+    matrix = as_matrix(written(tmp_path, getattr(X, layout)(), name), memory_limit="1MiB")
+    assert len(matrix.blocks) > 2
+    assert not matrix.runner.resident
+    assert (sparse.vstack([block.by_row.csr() for block in matrix.blocks]) != X).nnz == 0
+    assert (sparse.hstack([block.by_column.csr() for block in matrix.blocks]) != X.T).nnz == 0
+
+
+def test_a_fit_from_disk_is_the_fit_in_memory(tmp_path, X, model_class, assert_same_fit):
+    path, batch = written(tmp_path, X), np.arange(X.shape[0]) % 2
+    found = model_class(3, memory_limit="1MiB").fit(anndata.read_h5ad(path, "r"), batch=batch)
+    assert_same_fit(found, model_class(3).fit(X, batch=batch))
+    wanted = found.transform(X, batch=batch)
+    np.testing.assert_allclose(found.transform(path, batch=batch), wanted, atol=1e-4)
+
+
+def test_weights_and_bad_values_keep_their_rows_on_disk(tmp_path, X, assert_same_fit):
+    weights = np.random.default_rng(0).integers(0, 3, X.shape)
+    model = cf.PoissonNMF(3, memory_limit="1MiB")
+    assert_same_fit(
+        model.fit(written(tmp_path, X), weights=weights), cf.PoissonNMF(3).fit(X, weights=weights)
+    )
+    damaged = X.toarray()
+    damaged[200, 7] = -1
+    with pytest.raises(ValueError, match=r"row 200 .*column 7"):
+        model.fit(written(tmp_path, sparse.csr_matrix(damaged), "damaged.h5ad"))
+
+
+def test_memory_stays_under_the_limit_and_no_scratch_file_is_left(tmp_path, monkeypatch):
+    large = sparse.csr_matrix(cf.simulate.poisson(3000, 1500, 3, depth=1500).X)
+    data, scratch = cf.read(written(tmp_path, large), backed=True), tmp_path / "scratch"
+    scratch.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    model = cf.PoissonNMF(3, memory_limit="8MB", tol=1e-4, n_jobs=2).fit(data)
+    tracemalloc.start()
+    try:
+        model.fit(data)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 8e6 < 8 * large.nnz
+    assert not any(scratch.iterdir())
+
+
+@pytest.mark.parametrize("name", ["PoissonNMF", "Log1pNMF", "NegativeBinomialNMF", "GLMPCA"])
+def test_a_start_from_a_sample_ends_as_high(name, monkeypatch):
+    tall = cf.simulate.poisson(1500, 80, 3, depth=300).X
+    batch, make = np.arange(1500) % 2, lambda: getattr(cf, name)(3, tol=1e-6)
+    wanted = make().fit(tall, batch=batch).log_likelihood_
+    monkeypatch.setattr(observations, "SAMPLE_ENTRIES", 1000)
+    assert make().fit(tall, batch=batch).log_likelihood_ > wanted * (1 + 5e-4)
