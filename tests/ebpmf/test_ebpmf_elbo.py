@@ -75,9 +75,6 @@ def dense_elbo(model, X, weights=1.0):
 @pytest.mark.parametrize("background", [False, True])
 @pytest.mark.parametrize("prior", ["gamma", "point_gamma"])
 def test_the_elbo_is_that_of_the_returned_posterior(prior, background, options):
-    # A fixed shape keeps the closed form clear of rounding, which ruins it near a point mass.
-    family = type(cf.priors.resolve(prior, cf.priors.PoissonMeansPrior))
-    prior = family(shape=2, fixed="shape") if background else prior
     model = cf.EBPMF(3, prior=prior, background=background).fit(X, **options)
     assert model.elbo_ == pytest.approx(dense_elbo(model, X, options.get("weights", 1))[0], 1e-8)
     assert model.converged_

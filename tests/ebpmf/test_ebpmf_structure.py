@@ -65,6 +65,7 @@ def test_the_background_takes_what_all_factors_share():
     assert np.corrcoef(np.log(model.feature_background_), np.log(shared_level))[0, 1] > 0.95
     embedding, departures = model.departures()
     assert np.corrcoef(departures, folds / folds.mean(axis=0))[:3, 3:].max(axis=1).min() > 0.85
+    assert np.median(embedding.sum(axis=1)) == pytest.approx(1, abs=0.1)
     backgrounds = np.outer(model.size_factors_, model.feature_background_)
     np.testing.assert_allclose(model.expected(), backgrounds * (embedding @ departures))
 

@@ -48,8 +48,8 @@ class EBPMF(TopicsMixin, Factorization):
     prune : bool
         Merge or drop factors whenever that raises the ELBO.
     background : bool
-        Give each row and each column a scale that all factors share, so that the priors describe
-        departures from it. A row's is its size factor, by default its depth; a column's is learnt.
+        Let the factors describe departures from the rank-one fit: the rows' size factors, which
+        are their depths unless given, times the features' means. See `departures`.
 
     Attributes
     ----------
@@ -101,8 +101,9 @@ class EBPMF(TopicsMixin, Factorization):
 
     def _sweeps(self, data: Observations, dtype: type) -> Sweeps:
         batches: Any = next(iter(batch_nuisance(data, Poisson())), None)
+        background = _background(data) if self.background else None
         return Sweeps(
-            data.marginals, dtype, data.size_factors, self._families(), self.background, batches
+            data.marginals, dtype, data.size_factors, self._families(), background, batches
         )
 
     def _ascend(
@@ -172,6 +173,15 @@ class EBPMF(TopicsMixin, Factorization):
 
     def _mean(self, eta: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         return eta * scale_at(self, rows, columns)
+
+
+def _background(data: Observations) -> np.ndarray:
+    """The features' means; one that was never seen gets half of the least.
+
+    Maximising the ELBO over it would hand it to one factor, whose prior becomes a point mass.
+    """
+    means = data.feature_means
+    return np.maximum(means, means[means > 0].min() / 2)
 
 
 def _dtype(data: Observations) -> type:

@@ -59,7 +59,8 @@ class Axis:
         """For B = own · other, each lines × factors."""
         totals, gradient = self._sums(AuditedAllocation(), own, other)
         counts = np.ascontiguousarray((own * gradient).T, dtype=np.float64)
-        return Shares(*totals.T, np.maximum(counts, _LEAST_COUNT * counts.any(axis=0)))
+        least = _LEAST_COUNT * counts.any(axis=0)
+        return Shares(totals[:, 0], totals[:, 1], np.maximum(counts, least))
 
     def exposure(self, other_mean: np.ndarray) -> np.ndarray:
         """The other side's means, summed over each line's observed entries."""

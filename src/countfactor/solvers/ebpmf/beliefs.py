@@ -1,4 +1,4 @@
-"""The posterior of one side, given the counts allocated to each factor: K Poisson means problems."""
+"""One side's posterior, given the counts allocated to each factor: K Poisson means problems."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,7 +11,6 @@ from countfactor.priors.poisson_means.base import log_poisson
 
 Priors = tuple[PoissonMeansPrior, ...]
 
-_LEAST_BACKGROUND = 1e-10
 # Beside a line's largest factor, a smaller one is left out: its products would be subnormal.
 _LEAST_LOG_SHARE = {4: -35.0, 8: -250.0}
 
@@ -55,6 +54,7 @@ class Beliefs:
         cls, priors: Priors, counts: np.ndarray, exposure: np.ndarray, background: Any = None
     ) -> Self:
         """After improving each prior."""
+        counts = exposed(counts, exposure)
         scaled = exposure if background is None else exposure * background
         problems = zip(priors, counts, scaled, strict=True)
         improved = tuple(prior.refitted(y, s, quick=True) for prior, y, s in problems)
@@ -92,18 +92,6 @@ class Beliefs:
     def reexposed(self, exposure: np.ndarray) -> Self:
         return self.given(self.priors, exposed(self.counts, exposure), exposure, self.background)
 
-    def next_background(self, counts: np.ndarray, exposure: np.ndarray, length: float) -> Any:
-        """A Newton step in log b on the marginal likelihood of new counts."""
-        if self.background is None:
-            return None
-        now = self.given(self.priors, counts, exposure, self.background)
-        fitted = (exposure * now.mean).sum(axis=0)
-        curvature = fitted - (exposure**2 * now.variance).sum(axis=0)
-        # A curvature of `fitted` gives the step of EM, which is safe but slow.
-        curvature = np.maximum(curvature, 1e-6 * fitted) + 1e-100
-        step = np.clip((counts.sum(axis=0) - fitted) / curvature, -1, 1)
-        return np.maximum(self.background * np.exp(length * step), _LEAST_BACKGROUND)
-
     def take_factors(self, factors: np.ndarray) -> Self:
         """Reorder the factors. Any that are left out stay in `kl`."""
         tables = {name: getattr(self, name)[factors] for name in _TABLES}
@@ -111,13 +99,6 @@ class Beliefs:
 
 
 _TABLES = ("counts", "mean", "variance", "mean_log")
-
-
-def starting_background(counts: np.ndarray, exposure: np.ndarray) -> np.ndarray:
-    """Each line's total over what an average line would have; 1 if nothing of it is observed."""
-    predicted = (counts.sum(axis=1) / np.maximum(exposure.sum(axis=1), 1e-300)) @ exposure
-    ratio = np.divide(counts.sum(axis=0), predicted, np.ones_like(predicted), where=predicted > 0)
-    return np.maximum(ratio, _LEAST_BACKGROUND)
 
 
 def exposed(counts: np.ndarray, exposure: np.ndarray) -> np.ndarray:

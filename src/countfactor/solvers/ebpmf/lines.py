@@ -51,10 +51,10 @@ class Solution:
         chosen[order] = np.cumsum(gains[order]) >= -_ROUNDING * np.abs(other.values).sum()
         return self.where(chosen, other)
 
-    def _combined(self, combine: Callable[..., np.ndarray], *others: Self) -> Self:
+    def _combined(self, combine: Callable[..., Any], *others: Self) -> Self:
         """Apply a function to the matching arrays of solutions that have the same priors."""
 
-        def arrays(*holders: Any) -> dict[str, np.ndarray]:
+        def arrays(*holders: Any) -> dict[str, Any]:
             names = (
                 n for n in fields(holders[0]) if isinstance(getattr(holders[0], n.name), np.ndarray)
             )

@@ -7,7 +7,7 @@ import numpy as np
 
 from countfactor.likelihoods.poisson import Poisson
 from countfactor.solvers.driver import Ascent, Schedule, climb
-from countfactor.solvers.ebpmf.beliefs import Beliefs, exposed
+from countfactor.solvers.ebpmf.beliefs import Beliefs
 from countfactor.solvers.ebpmf.lines import Lines, negligible
 from countfactor.solvers.ebpmf.sweeps import Fit, Sweeps
 from countfactor.solvers.newton import Newton
@@ -102,4 +102,4 @@ class Moves:
 
 def _cut(side: Beliefs, exposure: np.ndarray, least: float) -> Beliefs:
     counts = side.counts * ~negligible(side.counts, least)
-    return Beliefs.learnt(side.priors, exposed(counts, exposure), exposure, side.background)
+    return Beliefs.learnt(side.priors, counts, exposure, side.background)

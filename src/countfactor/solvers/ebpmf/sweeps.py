@@ -8,12 +8,13 @@ import numpy as np
 from countfactor.priors import PoissonMeansPrior
 from countfactor.solvers.driver import Pace
 from countfactor.solvers.ebpmf.axis import Axis, Shares
-from countfactor.solvers.ebpmf.beliefs import Beliefs, exposed, starting_background
+from countfactor.solvers.ebpmf.beliefs import Beliefs
 from countfactor.solvers.ebpmf.leaps import leapt_counts
 from countfactor.solvers.margins import Marginals
 from countfactor.solvers.multipliers import Multipliers
 from countfactor.solvers.newton import extrapolated
 from countfactor.solvers.parameters import Parameters
+from countfactor.solvers.scaling import factor_sums
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,8 @@ class Sweeps:
     sizes: np.ndarray | None
     # The families of the rows' priors and of the columns'.
     families: tuple[PoissonMeansPrior, PoissonMeansPrior]
-    # Whether the columns have a background. The rows' is `sizes`.
-    background: bool
+    # Of the columns; that of the rows is `sizes`.
+    background: np.ndarray | None
     batches: Multipliers | None
 
     def axis(self, multipliers: np.ndarray | None) -> Axis:
@@ -54,12 +55,16 @@ class Sweeps:
     def start(self, parameters: Parameters) -> Fit:
         """The posteriors given the counts that positive point estimates allocate."""
         rows, columns = parameters.astype(self.dtype).tables
-        axis = self.axis(parameters.columns.multipliers)
+        if self.background is not None:
+            # The departures then lie around 1, and each row's factors sum to about 1.
+            ratio = (factor_sums(columns) / self.background.sum()).astype(self.dtype)
+            rows, columns = rows * ratio, columns / ratio
+        axis, rank = self.axis(parameters.columns.multipliers), rows.shape[1]
         counts = axis.across.share(columns, rows).counts
         exposure = axis.across.exposure(rows.T.astype(np.float64))
-        by_column = _first(self.families[1], counts, exposure, self.background)
+        by_column = Beliefs.learnt((self.families[1],) * rank, counts, exposure, self.background)
         counts, exposure = axis.share(rows, columns).counts, axis.exposure(by_column.mean)
-        by_row = _first(self.families[0], counts, exposure, background=False)
+        by_row = Beliefs.learnt((self.families[0],) * rank, counts, exposure)
         return self.evaluated(by_row, by_column, axis.multipliers)
 
     def advance(self, fit: Fit, pace: Pace) -> Fit:
@@ -72,13 +77,13 @@ class Sweeps:
         if leap:
             plain = leapt_counts(axis, fit.rows.reexposed(exposure), fit.columns)
         counts = _pushed(plain, fit.plain_counts, pace.momentum) if pace.momentum else plain
-        rows = _updated(fit.rows, counts, exposure, pace)
+        rows = _updated(fit.rows, counts, exposure)
         exposure = axis.across.exposure(rows.mean)
         if leap:
             counts = leapt_counts(axis.across, fit.columns.reexposed(exposure), rows)
         else:
             counts = axis.across.allocate(fit.columns, rows).counts
-        columns = _updated(fit.columns, counts, exposure, pace)
+        columns = _updated(fit.columns, counts, exposure)
         if self.batches is not None:
             multipliers = improved_multipliers(self.batches, axis, rows, columns)
         return replace(self.evaluated(rows, columns, multipliers), plain_counts=plain)
@@ -110,21 +115,11 @@ def improved_multipliers(
     return axis.passes.backend.to_host(placed.columns.multipliers)
 
 
-def _first(
-    family: PoissonMeansPrior, counts: np.ndarray, exposure: np.ndarray, background: bool
-) -> Beliefs:
-    counts = exposed(counts, exposure)
-    scale = starting_background(counts, exposure) if background else None
-    return Beliefs.learnt((family,) * len(counts), counts, exposure, scale)
-
-
 def _pushed(counts: np.ndarray, previous: np.ndarray, momentum: float) -> np.ndarray:
     """Extrapolated counts, which are zero just where `counts` are."""
     positive = counts > 0
     return extrapolated(np.where(positive, counts, 1), previous, momentum, positive=True) * positive
 
 
-def _updated(side: Beliefs, counts: np.ndarray, exposure: np.ndarray, pace: Pace) -> Beliefs:
-    counts = exposed(counts, exposure)
-    background = side.next_background(counts, exposure, pace.length)
-    return Beliefs.learnt(side.priors, counts, exposure, background)
+def _updated(side: Beliefs, counts: np.ndarray, exposure: np.ndarray) -> Beliefs:
+    return Beliefs.learnt(side.priors, counts, exposure, side.background)
