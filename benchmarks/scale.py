@@ -1,0 +1,123 @@
+"""`PoissonNMF` on simulated atlases of 20,000 genes and about 500 nonzeros a cell, at K = 10.
+
+    python benchmarks/scale.py disk FOLDER [--rows 1000000] [--max-iter N]
+    python benchmarks/scale.py dask FOLDER [--rows 100000]
+
+FOLDER receives the .h5ad file, at 5 bytes a nonzero; the temporary folder needs 16 more.
+With --rows 4400000 there are more than 2³¹ nonzeros.
+"""
+
+import argparse
+import warnings
+from pathlib import Path
+
+import anndata
+import h5py
+import numpy as np
+import pandas as pd
+from harness import iteration_seconds, timed, watching_memory
+from scipy import sparse
+
+import countfactor as cf
+
+GENES, RANK, DEPTH, ROWS_AT_ONCE = 20_000, 10, 550, 10_000
+PROGRAMS = cf.simulate.poisson(1, GENES, RANK, depth=1).components
+
+
+def cells(rng, lookup):
+    """Each cell's counts are drawn from its programs, which costs nothing for a zero."""
+    draws = rng.multinomial(DEPTH, rng.dirichlet(np.full(RANK, 0.2), ROWS_AT_ONCE))
+    programs = np.repeat(np.tile(np.arange(RANK, dtype=np.int8), ROWS_AT_ONCE), draws.ravel())
+    genes = lookup[programs, rng.integers(lookup.shape[1], size=len(programs), dtype=np.int32)]
+    genes = np.sort(genes.reshape(ROWS_AT_ONCE, DEPTH).astype(np.int32), axis=1).ravel()
+    arrays = np.ones(len(genes), np.uint8), genes, np.arange(ROWS_AT_ONCE + 1) * DEPTH
+    X = sparse.csr_matrix(arrays, shape=(ROWS_AT_ONCE, GENES))
+    X.sum_duplicates()
+    return X
+
+
+def atlas(folder, rows):
+    path, rng = folder / f"atlas_{rows}.h5ad", np.random.default_rng(0)
+    if path.exists():
+        return path
+    levels = np.linspace(0, 1, 1 << 19, endpoint=False)
+    lookup = np.array([np.searchsorted(rates.cumsum(), levels) for rates in PROGRAMS], np.int16)
+    partial = path.with_suffix(".partial")
+    with h5py.File(partial, "w") as file:
+        for name, length in ("obs", rows), ("var", GENES):
+            anndata.io.write_elem(file, name, pd.DataFrame(index=np.arange(length).astype(str)))
+        settings = {"indptr_dtype": np.int64, "chunks": (1 << 13,)}
+        anndata.io.write_elem(file, "X", cells(rng, lookup), dataset_kwargs=settings)
+        for _ in range(rows // ROWS_AT_ONCE - 1):
+            anndata.io.sparse_dataset(file["X"]).append(cells(rng, lookup))
+    return partial.rename(path)
+
+
+def from_disk(path, max_iter):
+    data = cf.read(path, backed=True)
+    nonzeros = data.X.group["data"].shape[0]
+    cf.PoissonNMF(RANK, max_iter=1).fit(data.X[:1000])
+    with watching_memory() as memory:
+        seconds, model = timed(lambda: cf.PoissonNMF(RANK, max_iter=max_iter).fit(data))
+    correlations = np.corrcoef(PROGRAMS, model.components_)[:RANK, RANK:]
+    each = iteration_seconds(model)
+    print(
+        f"{data.n_obs:,} rows, {nonzeros:,} nonzeros: {seconds:.1f} s, of which "
+        f"{model.history_.seconds[0] - each:.1f} s before the first of {model.n_iter_} iterations; "
+        f"converged: {model.converged_}\n{each:.3f} s an iteration, {1e9 * each / nonzeros:.2f} ns a "
+        f"nonzero; peak resident memory {memory.peak / 1e9:.2f} GB; the worst recovered program "
+        f"correlates at {correlations.max(axis=1).min():.4f}"
+    )
+
+
+def on_dask(path, max_iter):
+    from distributed import Client, LocalCluster
+
+    X = cf.read(path).X
+    rng = np.random.default_rng(0)
+    init = rng.uniform(0.5, 1.5, (X.shape[0], RANK)), PROGRAMS * DEPTH / RANK + 0.01
+
+    def report(label, data, **settings):
+        seconds, model = timed(
+            lambda: cf.PoissonNMF(RANK, max_iter=max_iter, **settings).fit(data, init=init)
+        )
+        print(
+            f"{label}: {seconds:.1f} s, {model.n_iter_} iterations of "
+            f"{iteration_seconds(model):.3f} s, log-likelihood {model.log_likelihood_:,.2f}",
+            flush=True,
+        )
+
+    cf.PoissonNMF(RANK, max_iter=1).fit(X[:1000])
+    report("memory, 1 thread", X, n_jobs=1)
+    report("memory, 2 threads", X, n_jobs=2)
+    report("disk, 2 threads", path, n_jobs=2)
+    for workers in 1, 2:
+        settings = {"n_workers": workers, "threads_per_worker": 1, "dashboard_address": None}
+        with LocalCluster(host="127.0.0.1", **settings) as cluster, Client(cluster) as client:
+            with h5py.File(path) as file:
+                lazy = anndata.experimental.read_elem_lazy(file["X"])
+            cf.PoissonNMF(RANK, max_iter=1).fit(lazy[:8000], init=(init[0][:8000], init[1]))
+            before = sum(client.run(received).values())
+            report(f"Dask, {workers} one-thread worker(s)", lazy)
+            moved = sum(client.run(received).values()) - before
+            print(f"  {moved / 1e6:.0f} MB moved between workers in all")
+
+
+def received(dask_worker):
+    return dask_worker.transfer_outgoing_bytes_total
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("where", choices=["disk", "dask"])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--rows", type=int, help="a multiple of 10,000")
+    parser.add_argument("--max-iter", type=int, default=1000)
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    run, rows = (from_disk, 1_000_000) if options.where == "disk" else (on_dask, 100_000)
+    run(atlas(options.folder, options.rows or rows), options.max_iter)
+
+
+if __name__ == "__main__":
+    main()
