@@ -46,7 +46,9 @@ def chosen(templates: Sequence[Any], data: Dataset) -> Factorization:
     matrix, whole = part.data.matrix, part.data.matrix.shape == data.matrix.shape
     splits = split(matrix, "entries", None, None, rng, _ENTRIES_PER_NONZERO)
     limits = RankLimits(
-        max(1, fixed), max(fixed, min(_MOST_RANK, *matrix.shape)), resolution=0.05 if whole else 0.2
+        max(1, fixed),
+        max(fixed, min(_MOST_RANK, *matrix.shape)),
+        resolution=0.05 if whole else 0.25,
     )
     with trial_counter(first.verbose) as watch:
         bench = Bench(

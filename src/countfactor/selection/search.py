@@ -11,7 +11,7 @@ from countfactor.selection.trials import Bench, Trial
 from countfactor.selection.warm_starts import warm_start
 
 # Fits that are only compared stop sooner than the one that is returned.
-_TOL, _MOST_ITERATIONS = 1e-5, 200
+_TOL, _MOST_ITERATIONS = 3e-5, 200
 # A difference below this share of the score is within the precision of those fits.
 _NEGLIGIBLE = 1e-4
 

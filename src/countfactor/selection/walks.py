@@ -9,7 +9,7 @@ from countfactor.selection.trials import Trial
 
 # The values tried for a setting that scales the counts. Every search starts from 1.
 LADDERS = {
-    "c": (100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001),
+    "c": (100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01),
     "pseudocount": tuple(2.0**power for power in range(16, -11, -1)),
 }
 _OPEN_TO_SEARCH = ("n_components", "use_size_factors", *LADDERS)
@@ -22,6 +22,9 @@ class RankLimits:
     # Ranks closer than this share are not told apart.
     resolution: float
 
+    def are_apart(self, lower: int, higher: int) -> bool:
+        return higher - lower > max(1, self.resolution * higher)
+
     def below(self, rank: int) -> int:
         return max(self.least, rank - max(1, rank // 4))
 
@@ -33,7 +36,7 @@ class Walk:
     """Chooses the settings that are "auto" in `template`, one trial at each step.
 
     `choice` has the fewest factors within one standard error of the best, and `ranks` holds the
-    trials that it was chosen from.
+    trials that it was chosen from. `leader` is the best choice of any walk in the same race.
     """
 
     def __init__(self, search: Search, template: Any, rank: int, limits: RankLimits) -> None:
@@ -42,18 +45,26 @@ class Walk:
         rank = min(max(rank, limits.least), limits.most)
         start = {"n_components": rank, "use_size_factors": True, **dict.fromkeys(LADDERS, 1.0)}
         self.choice = search.at(template, **{name: start[name] for name in self.open})
+        self.leader = self.choice
         self.ranks: dict[int, Trial] = {}
         self.steps = self._steps()
 
     def settings(self) -> dict[str, Any]:
         return {name: getattr(self.choice.estimator, name) for name in self.open}
 
-    def is_hopeless(self, leader: Trial) -> bool:
-        """Whether it trails by far more than a change of rank has made up."""
+    def is_hopeless(self) -> bool:
+        """Whether it is far below even the baseline, or no likely change of rank can save it."""
+        baseline = self.search.bench.baseline
+        if baseline and self._trails(self.choice, self.leader.score - baseline.score):
+            return True
         if len(self.ranks) < 2:
             return False
         *_, second, top = sorted(self.ranks.values(), key=lambda trial: trial.score)
-        return beats(leader, top, 3) and leader.score - top.score > 3 * (top.score - second.score)
+        return self._trails(top, top.score - second.score)
+
+    def _trails(self, trial: Trial, gain: float) -> bool:
+        """Whether the leader is clearly ahead, and by more than three times this gain."""
+        return beats(self.leader, trial, 3) and self.leader.score - trial.score > 3 * gain
 
     def _steps(self) -> Iterator[Trial]:
         scales, ranked = LADDERS.keys() & self.open, "n_components" in self.open
@@ -86,10 +97,11 @@ class Walk:
             position = ladder.index(getattr(start.estimator, name))
             while 0 <= (position := position + step) < len(ladder):
                 trial = self.search.at(start.estimator, **{name: ladder[position]})
+                gain = trial.score - self.choice.score
                 if improved := beats(trial, self.choice, 0):
                     self.choice = trial
                 yield trial
-                if not improved:
+                if not improved or self._trails(trial, gain):
                     break
             if self.choice is not start:
                 return
@@ -115,10 +127,9 @@ class Walk:
         wants_more = best.n_components == high < self.limits.most
         if above is None and wants_more:
             return self.limits.above(high)
-        close = max(1, self.limits.resolution * low)
-        if below is not None and low - below > close:
+        if below is not None and self.limits.are_apart(below, low):
             return (below + low + 1) // 2
-        if above is not None and above - high > close and wants_more:
+        if above is not None and self.limits.are_apart(high, above) and wants_more:
             return (high + above) // 2
         return None
 
@@ -128,8 +139,8 @@ def race(walks: Sequence[Walk]) -> None:
     running = list(walks)
     while running:
         walk = running.pop(0)
-        leader = highest(other.choice for other in walks)
-        if not walk.is_hopeless(leader) and next(walk.steps, None) is not None:
+        walk.leader = highest(other.choice for other in walks)
+        if not walk.is_hopeless() and next(walk.steps, None) is not None:
             running.append(walk)
 
 

@@ -20,17 +20,17 @@ def warm_start(estimator: Any, fits: Sequence[Any]) -> Init:
     """A start from the fit that is nearest in rank, the earlier among equals; or None.
 
     Factors are merged but never added: the estimators' own search for a start avoids the local
-    optima that a new factor would fall into.
+    optima that a new factor would fall into. Poisson fits always start afresh. They are cheap,
+    and the first may have far too many factors, whose spikes would outlive the merging.
     """
     rank = estimator.n_components
     for fit in sorted(fits, key=lambda fit: fit.n_components_):
         if fit.n_components_ < rank:
             continue
         match estimator, fit:
-            case (PoissonNMF(), PoissonNMF()) | (
-                NegativeBinomialNMF(),
-                PoissonNMF() | NegativeBinomialNMF(),
-            ):
+            case NegativeBinomialNMF(), PoissonNMF() if fit.n_components_ == rank:
+                return fit.embedding_, fit.components_
+            case NegativeBinomialNMF(), NegativeBinomialNMF():
                 return _merged_down(fit, rank)
             case Log1pNMF(), Log1pNMF() if estimator.use_size_factors == fit.use_size_factors:
                 return _through_another_link(_merged_down(fit, rank), fit.c, estimator.c)
