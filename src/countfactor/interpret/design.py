@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from countfactor.data.matrix import Matrix
 from countfactor.models.factorization import Factorization
 from countfactor.models.feature_matching import text_names
+from countfactor.models.glmpca import GLMPCA
 from countfactor.models.row_arguments import in_row_order
 from countfactor.models.topics import TopicsMixin, shares_of_rows
 
@@ -29,6 +30,8 @@ class Design:
     assumed_variance: str = "mean"
     batch: Any = None
     covariates: np.ndarray | None = None
+    # p × k slopes of the log mean in the embedding, if the model has them, to start from.
+    slopes: np.ndarray | None = None
 
 
 def design_of(model: Any, matrix: Matrix) -> Design:
@@ -45,6 +48,7 @@ def design_of(model: Any, matrix: Matrix) -> Design:
         assumed_variance(model),
         None if model.batch_codes_ is None else model.batch_codes_[rows],
         None if covariates is None else _standardised(covariates[rows]),
+        _slopes(model, rows, matrix),
     )
 
 
@@ -111,6 +115,15 @@ def fitted_rows(model: Factorization, matrix: Matrix) -> np.ndarray:
     if (rows < 0).any():
         raise ValueError(f"The model has no row named {given[rows.argmin()]!r}. {advice}")
     return rows
+
+
+def _slopes(model: Factorization, rows: np.ndarray, matrix: Matrix) -> np.ndarray | None:
+    if not isinstance(model, GLMPCA) or model.n_features_in_ != matrix.shape[1]:
+        return None
+    fitted, given = getattr(model, "feature_names_in_", None), text_names(matrix.feature_names)
+    if fitted is not None and given is not None and not np.array_equal(fitted, given):
+        return None
+    return model.components_.T * model.embedding_[rows].std(axis=0)
 
 
 def _fitted_features(model: Factorization, matrix: Matrix) -> np.ndarray:

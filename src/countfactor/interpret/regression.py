@@ -20,7 +20,7 @@ from countfactor.interpret.screening import Screen
 from countfactor.likelihoods.likelihood import Likelihood
 from countfactor.likelihoods.log_link import LogPoisson
 from countfactor.likelihoods.poisson import Poisson
-from countfactor.solvers.multipliers import Multipliers
+from countfactor.solvers.multipliers import Balance, Multipliers
 from countfactor.solvers.newton import within_reach
 from countfactor.solvers.parameters import Columns, Parameters, Placed
 from countfactor.solvers.passes import Passes
@@ -187,6 +187,11 @@ class LogLinear(Regression):
     def _start(self) -> tuple[np.ndarray, np.ndarray]:
         coefficients = np.zeros((len(self.features), self._regressors.shape[1]))
         coefficients[:, -1] = np.log(self.screen.rates[self.features])
+        if (slopes := self.design.slopes) is not None:
+            coefficients[:, : slopes.shape[1]] = slopes[self.features]
+            start = Parameters(Side(self._regressors, self.screen.sizes), Columns(coefficients))
+            sums = self.passes.column_sums(Balance(self.likelihood), self.passes.place(start))[0]
+            coefficients[:, -1] += np.log((sums[:, 1] + 1e-9) / (sums[:, 0] + 1e-9))
         return self._regressors, coefficients
 
     def _rule(self, size: int) -> StepRule:
