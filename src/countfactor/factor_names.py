@@ -1,5 +1,9 @@
 """How factors are labelled in files and figures."""
 
 
+def factor_name(factor: int) -> str:
+    return f"factor_{factor}"
+
+
 def factor_names(count: int) -> list[str]:
-    return [f"factor_{factor}" for factor in range(count)]
+    return [factor_name(factor) for factor in range(count)]

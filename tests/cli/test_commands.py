@@ -88,6 +88,16 @@ def test_transform_matches_features_by_name_or_id(cells, run, no_report):
         np.testing.assert_array_equal(table(f"{name}/embedding.csv"), expected)
 
 
+def test_transform_does_not_match_unnamed_features_of_another_number(
+    cells, run, refused, no_report
+):
+    np.save("all.npy", cells.X.toarray())
+    np.save("fewer.npy", cells.X.toarray()[:, 1:])
+    run("fit all.npy -o out -k 3 --model poisson")
+    run("transform out all.npy -o same")
+    assert "no names" in refused("transform out fewer.npy -o new")
+
+
 def test_compare(cells, run):
     printed = run("compare cells.h5ad -k 2,auto --model poisson,log1p:c=0.1 -o out")
     scores = table("out/comparison.csv")["score"]
@@ -123,7 +133,8 @@ def test_rank(cells, run):
         (f"{FIT} --set l1=much", "l1 must be"),
         (f"{FIT} --groups kind", "'type', 'donor'"),
         (f"{FIT} --batch kind", "--batch"),
-        (f"{FIT} --layer kind", "kind"),
+        (f"{FIT} --layer kind", "with --layer."),
+        ("fit numbers.csv -o out", "--header or --no-header."),
         (f"{FIT} --device abacus", "abacus"),
         ("compare cells.h5ad --model lda", "lda"),
         ("compare cells.h5ad -k 2,x", "'x'"),
@@ -132,6 +143,7 @@ def test_rank(cells, run):
 )
 def test_a_mistake_is_one_line_and_leaves_nothing(cells, refused, command, cause):
     Path("negative.csv").write_text(",a,b\nx,1,2\ny,-3,4\n")
+    Path("numbers.csv").write_text("1,2,3\n4,5,6\n7,8,9\n")
     assert cause in refused(command)
     assert not Path("out").exists()
 

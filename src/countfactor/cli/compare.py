@@ -79,7 +79,7 @@ def compare(
     if "auto" in wanted:
         estimate = cf.estimate_rank(adata, **shared)
         say(f"The spectrum suggests {estimate}")
-        wanted[wanted.index("auto")] = max(1, estimate.rank)
+        wanted = [max(1, estimate.rank) if rank == "auto" else rank for rank in wanted]
     candidates = {
         f"{name} k={rank}": clone(template).set_params(n_components=rank)
         for name, template in templates.items()

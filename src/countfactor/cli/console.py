@@ -19,7 +19,9 @@ _AS_OPTIONS = {
     r"\bheader=True or header=False in Python": "--header or --no-header",
     r"\brow_names=True or False in Python": "--row-names or --no-row-names",
     r'\b(genome|layer|decimal|empty|encoding|method)=["\']([^"\']*)["\']( in Python)?': r"--\1 \2",
+    r" \(\w+= in Python\)": "",
     r'\bfeature_types="all"': "--feature-types all",
+    r"\bFit one model with a fixed n_components": "Give --model and -k",
     r"\bmax_iter=(\d+)": r"--max-iter \1",
     r"\bRaise max_iter, or tol\b": "Raise --max-iter or --tol",
 }

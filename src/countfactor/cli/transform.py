@@ -58,10 +58,20 @@ def transform(
     say(f"Wrote embedding.csv to {results.folder}")
 
 
+def _are_positions(names: Any) -> bool:
+    return all(name == str(position) for position, name in enumerate(names))
+
+
 def _match_names(model: Any, adata: "AnnData") -> None:
     """Name the features by Cell Ranger's ids if the model does, and say how many it knows."""
     if (fitted := getattr(model, "feature_names_in_", None)) is None:
         return
+    # A file without names gets its positions as names, and those say nothing of what is absent.
+    if len(fitted) != adata.n_vars and _are_positions(fitted) and _are_positions(adata.var_names):
+        raise ValueError(
+            f"The input has {adata.n_vars:,} features and the model has {len(fitted):,}. "
+            "They have no names to be matched by."
+        )
     found = adata.var_names.isin(fitted).sum()
     if "gene_ids" in adata.var and (by_id := adata.var["gene_ids"].isin(fitted).sum()) > found:
         adata.var_names, found = adata.var["gene_ids"].astype(str).to_numpy(), by_id

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.transforms import Bbox
 
 from countfactor.checks import require_integer
+from countfactor.factor_names import factor_name
 from countfactor.models.leading_features import feature_labels, feature_weights, leading_features
 from countfactor.pl import style
 
@@ -54,7 +55,7 @@ def marker_heatmap(
     ax = style.axes(ax, (2.6 + 0.24 * max(len(factors), 5), 1.3 + 0.15 * max(len(features), 6)))
     limit = np.quantile(top[_FOLD], 0.9)
     image = ax.imshow(folds, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto")
-    ax.set_xticks(range(len(factors)), [f"factor_{k}" for k in factors], rotation=90, size="small")
+    ax.set_xticks(range(len(factors)), [factor_name(k) for k in factors], rotation=90, size="small")
     ax.set_yticks(range(len(features)), style.renamed(features, labels), size=8, **style.PLAIN)
     ax.spines[:].set_visible(False)
     ax.vlines(np.arange(len(factors) - 1) + 0.5, -0.5, len(features) - 0.5, color="white")
@@ -91,7 +92,7 @@ def volcano(
         label = f"{name} ({len(part):,})"
         ax.scatter(part[_FOLD], part["z"], s=8, c=color, lw=0, rasterized=True, label=label)
     ax.set_yscale("function", functions=(lambda z: np.sqrt(np.maximum(z, 0)), np.square))
-    ax.set(xlabel=_FOLD_LABEL, ylabel="|z| (square-root scale)", title=f"factor_{factor}")
+    ax.set(xlabel=_FOLD_LABEL, ylabel="|z| (square-root scale)", title=factor_name(factor))
     ax.margins(x=0.15, y=0.1)
     ax.set_ylim(bottom=0)
     ax.legend(frameon=False, loc="upper left", fontsize="small", handletextpad=0, markerscale=2)
@@ -125,7 +126,7 @@ def top_features(
         ax.legend(frameon=False, fontsize="small", handletextpad=0, **above)
     ax.set_yticks(places, style.renamed(names, labels), size="small", **style.PLAIN)
     ax.set(xlabel=meaning, ylim=(len(top) - 0.4, -0.6))
-    ax.set_title(f"factor_{factor}", loc="left")
+    ax.set_title(factor_name(factor), loc="left")
     ax.locator_params(axis="x", nbins=5)
     return ax
 
@@ -139,7 +140,7 @@ def _checked(markers: Any) -> pd.DataFrame:
 
 def _name_points(ax: Axes, points: np.ndarray, names: list[str]) -> None:
     """Put each name in the nearest free place, with a line to its point."""
-    ax.get_figure(root=True).draw_without_rendering()  # type: ignore[union-attr]
+    ax.figure.figure.draw_without_rendering()
     taken = [Bbox([centre, centre]).padded(2) for centre in ax.transData.transform(points)]
     offsets = [(dx, dy) for dy in (0, 9, -9, 18, -18, 27, -27, 36, -36) for dx in (8, -8)]
     for point, name in zip(points, names, strict=True):

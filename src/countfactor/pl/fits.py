@@ -10,6 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.utils.validation import check_is_fitted
 
 from countfactor.checks import require_choice
+from countfactor.factor_names import factor_name
 from countfactor.pl import style
 
 _ENTRIES_SHOWN = 500_000
@@ -113,8 +114,8 @@ def factor_agreement(model: Any, other: Any, *, ax: Axes | None = None) -> Axes:
     for at, value in enumerate(np.diagonal(correlations)):
         ink, text = style.ink_on(image.cmap((value + 1) / 2)), f"{value:.2f}".replace("0.", ".")
         ax.text(at, at, text, color=ink, size=7, ha="center", va="center")
-    ax.set_xticks(range(len(columns)), [f"factor_{k}" for k in columns], rotation=90, size="small")
-    ax.set_yticks(range(len(rows)), [f"factor_{k}" for k in rows], size="small")
+    ax.set_xticks(range(len(columns)), [factor_name(k) for k in columns], rotation=90, size="small")
+    ax.set_yticks(range(len(rows)), [factor_name(k) for k in rows], size="small")
     ax.set(xlabel=_name(other), ylabel=_name(model))
     ax.figure.colorbar(image, ax=ax, label="Correlation", shrink=0.6)
     return ax

@@ -21,7 +21,7 @@ PALETTE = (
 BLUE, VERMILION, GREY, INK = PALETTE[0], PALETTE[5], "#999999", "#333333"
 # Users' names are never read as TeX.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
-_LONGEST_LABEL = 32
+_LONGEST_LABEL = 36
 _new_figure: ContextVar[Any] = ContextVar("new_figure", default=plt.figure)
 
 

@@ -35,7 +35,7 @@ def marker_rows(markers: pd.DataFrame, count: int) -> pd.DataFrame:
 
 
 def leading_rows(model: Any) -> pd.DataFrame:
-    """In place of markers, for a model that is not of counts."""
+    """In place of markers, for a model that is not of counts or a factor that has none."""
     weights = feature_weights(model)[0]
     top = leading_features(weights, rows_per_factor(len(weights)))
     factors, features = np.repeat(np.arange(len(top)), top.shape[1]), top.ravel()
@@ -43,8 +43,10 @@ def leading_rows(model: Any) -> pd.DataFrame:
     return pd.DataFrame({"factor": factors, "feature": names, "weight": weights})[weights > 0]
 
 
-def overview(model: Any, rows: pd.DataFrame, groups: pd.Categorical | None) -> list[dict[str, Any]]:
-    """Each factor's name, colour, mean proportion, highest group and first few `label`s."""
+def overview(
+    model: Any, rows: pd.DataFrame, leading: pd.DataFrame, groups: pd.Categorical | None
+) -> list[dict[str, Any]]:
+    """Each factor's colour, mean proportion, highest group and first `label`s in each table."""
     shares = factor_shares(model)
     table = model.embedding_ if shares is None else model.topics()[0]
     means = None if groups is None else pd.DataFrame(table).groupby(groups, observed=True).mean()
@@ -55,6 +57,7 @@ def overview(model: Any, rows: pd.DataFrame, groups: pd.Categorical | None) -> l
             "share": None if shares is None else shares[factor],
             "group": None if means is None or means.empty else means[factor].idxmax(),
             "labels": rows["label"][rows["factor"] == factor].head(_NAMED).tolist(),
+            "leading": leading["label"][leading["factor"] == factor].head(_NAMED).tolist(),
         }
         for factor, name in enumerate(factor_names(model.n_components_))
     ]

@@ -63,6 +63,7 @@ def report(
     if groups is not None:
         groups = checked_groups(groups, len(model.embedding_), model.sample_names_)
     labels = factor_tables.gene_symbols(X) if labels is None else labels
+    usual_contrast = markers is None
     if markers is None and model.takes_counts and model.n_components_:
         markers = find_markers(model, X)
 
@@ -77,6 +78,7 @@ def report(
         structure=inline_figure(pl.structure, model, groups=groups),
         convergence=inline_figure(pl.convergence, model),
         **_factors(model, markers, labels, groups),
+        usual_contrast=usual_contrast,
         command=command,
         code=_code(model),
         versions={"Python": platform.python_version(), **{p: version(p) for p in _PACKAGES}},
@@ -88,14 +90,14 @@ def report(
 
 
 def _factors(model: Any, markers: pd.DataFrame | None, labels: Any, groups: Any) -> dict[str, Any]:
-    if markers is None:
-        rows, heatmap = factor_tables.leading_rows(model), None
-    else:
+    rows = leading = factor_tables.leading_rows(model)
+    heatmap = None
+    if markers is not None:
         heatmap = inline_figure(pl.marker_heatmap, markers, labels=labels)
         rows = factor_tables.marker_rows(markers, model.n_components_)
-    rows = rows.assign(label=relabelled(rows["feature"], labels))
+    rows, leading = (t.assign(label=relabelled(t["feature"], labels)) for t in (rows, leading))
     return {
-        "factors": factor_tables.overview(model, rows, groups),
+        "factors": factor_tables.overview(model, rows, leading, groups),
         "rows": list(rows.itertuples(index=False)),
         "rows_per_factor": factor_tables.rows_per_factor(model.n_components_),
         "tested": markers is not None,
