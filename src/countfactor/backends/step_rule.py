@@ -37,8 +37,8 @@ class StepRule:
         return np.sqrt(np.where(usable, squared, 1.0))
 
     def lowest(self, current: Values) -> Values:
-        bounded = np.maximum(self.keep * current, self.floor)
-        return np.where(self.floor > -np.inf, bounded, -np.inf)
+        # Signed factors have the floor -∞, which the sum carries through.
+        return np.maximum(self.keep * current + np.minimum(self.floor, 0.0), self.floor)
 
     def inverse(self, curvature: Values) -> Values:
         return np.where(curvature > _least(curvature), 1 / curvature, 0.0)
