@@ -104,6 +104,7 @@ def narrowest(values: np.ndarray) -> np.ndarray:
     """The values as float32 if that loses nothing, else as float64."""
     with np.errstate(over="ignore"):
         single = values.astype(np.float32, copy=False)
-    if single is values or np.array_equal(single, values):
+    small = values.dtype.kind in "biu" and np.abs(single).max(initial=0) < 1 << 24
+    if single is values or small or np.array_equal(single, values):
         return single
     return values.astype(np.float64, copy=False)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from countfactor.data.entries import Entries
+from countfactor.data.entries import Entries, narrowest
 from countfactor.data.validation import Places, check_values, check_weights
 
 # Pieces bound the temporaries of conversion; blocks bound the work and memory of one task.
@@ -36,7 +36,7 @@ def pieces(
             check_weights(run_weights, start, places)
             piece = _from_dense(_dense(X[rows]), run_weights)
         elif sparse.issparse(X):
-            piece = Entries.from_csr(canonical(X[rows]))
+            piece = Entries.from_csr(canonical(X, rows))
         else:
             piece = _from_dense(X[rows], None)
         check_values(piece, start, places, signed=signed)
@@ -84,10 +84,16 @@ def _floating(values: np.ndarray) -> np.ndarray:
     return values if values.dtype == np.float32 else values.astype(np.float64, copy=False)
 
 
-def canonical(rows: Any) -> sparse.csr_array:
-    csr = sparse.csr_array((_floating(rows.data), rows.indices, rows.indptr), shape=rows.shape)
+def canonical(X: Any, rows: slice | None = None) -> sparse.csr_array:
+    """Rows of a CSR array with sorted, distinct indices and no stored zeros; a view if it can."""
+    indptr = X.indptr if rows is None else X.indptr[rows.start : rows.stop + 1]
+    stored, shape = slice(int(indptr[0]), int(indptr[-1])), (len(indptr) - 1, X.shape[1])
+    data = X.data[stored]
+    csr = sparse.csr_array((narrowest(data), X.indices[stored], indptr - indptr[0]), shape=shape)
     if not (csr.has_canonical_format and csr.data.all()):
-        csr = csr.copy()
+        csr = sparse.csr_array(
+            (data.astype(np.float64), csr.indices.copy(), csr.indptr), shape=shape
+        )
         csr.sum_duplicates()
         csr.eliminate_zeros()
     return csr
@@ -103,7 +109,7 @@ def _from_dense(values: np.ndarray, weights: np.ndarray | None) -> Entries:
     stored = values != 0 if weights is None else (values != 0) | (weights != 1)
     flat = np.flatnonzero(stored)
     indptr = np.searchsorted(flat, np.arange(len(values) + 1) * values.shape[1])
-    data = _floating(values.ravel()[flat])
+    data = narrowest(values.ravel()[flat])
     if weights is not None:
         weights = weights.ravel()[flat]
         data[weights == 0] = 0

@@ -42,15 +42,15 @@ def consensus(estimator: Model, X: Any, n_runs: int = 20, **fit_params: Any) -> 
         raise ValueError("init cannot be used in a consensus, whose runs must start apart.")
     matrix, settings, comparison = estimator._matrix(X, fit_params.pop("weights", None)), {}, None
     if estimator._open_settings():
-        tuned = fitted_copy(estimator, matrix, fit_params, quiet=False)
+        tuned = fitted_copy(estimator, matrix, fit_params, restart=False)
         settings, comparison = chosen_settings(tuned), getattr(tuned, "comparison_", None)
 
     rng, n = np.random.default_rng(estimator.random_state), matrix.shape[0]
     seeds, rows = rng.integers(1 << 31, size=n_runs).tolist(), rng.permutation(n)[:_ROWS_COMPARED]
-    restart = settings | {"n_init": 1, "tol": max(estimator.tol, _RESTART_TOL)}
+    quick = settings | {"n_init": 1, "tol": max(estimator.tol, _RESTART_TOL)}
     runs, verbose = [], estimator.verbose
     for seed in tqdm(seeds, "Restarts", leave=bool(verbose), disable=not is_shown(verbose)):
-        fit = fitted_copy(estimator, matrix, fit_params, quiet=True, random_state=seed, **restart)
+        fit = fitted_copy(estimator, matrix, fit_params, restart=True, random_state=seed, **quick)
         runs.append(_Run.of(fit, rows))
     with serial_blas():
         start = _medians(runs, _centre(runs))
@@ -59,7 +59,7 @@ def consensus(estimator: Model, X: Any, n_runs: int = 20, **fit_params: Any) -> 
             settings | {"n_components": len(start[1])},
             fit_params | {"init": start},
         )
-    model = fitted_copy(estimator, matrix, fit_params, quiet=False, **settings)
+    model = fitted_copy(estimator, matrix, fit_params, restart=False, **settings)
 
     final = _Run.of(model, rows).profiles
     correlations = np.array([run.matched(final).correlations for run in runs]).clip(0, 1)

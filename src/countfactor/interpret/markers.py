@@ -42,6 +42,7 @@ def markers(
     size_factors: Any = None,
     batch: Any = None,
     n_jobs: int | None = None,
+    memory_limit: int | str | None = None,
 ) -> pd.DataFrame:
     """log₂(rate in a factor / rate elsewhere) for every feature, with its uncertainty.
 
@@ -65,15 +66,16 @@ def markers(
         The size of each sample; by default, its total in X.
     batch
         A label for each row; by default, those that the model was fitted with.
-    n_jobs
-        Threads; by default, as many as the model uses.
+    n_jobs, memory_limit
+        As for the estimators; by default, the model's.
 
     Returns
     -------
     A row for each `factor` and `feature`, with `log2_fold_change`, its standard error `se`, and
     the local false sign rate `lfsr`. Each factor's best markers come first.
     """
-    matrix = as_matrix(X, weights=weights, memory_limit=getattr(model, "memory_limit", None))
+    limit = getattr(model, "memory_limit", None) if memory_limit is None else memory_limit
+    matrix = as_matrix(X, weights=weights, memory_limit=limit)
     design = model if isinstance(model, Design) else design_of(model, matrix)
     if not design.embedding.size:
         return _table(np.arange(0), *np.empty((3, 0, 0)))

@@ -52,8 +52,8 @@ def merge_factors(
         arguments["batch"] = model.batch_labels_[model.batch_codes_[rows]]
     settings = chosen_settings(model) | {"n_components": len(remaining)}
     if refit:
-        return fitted_copy(model, matrix, arguments, quiet=False, **settings)
-    result = fitted_copy(model, matrix, arguments, quiet=True, max_iter=0, **settings)
+        return fitted_copy(model, matrix, arguments, restart=False, **settings)
+    result = fitted_copy(model, matrix, arguments, restart=True, max_iter=0, **settings)
     return result.set_params(max_iter=model.max_iter, verbose=model.verbose)
 
 

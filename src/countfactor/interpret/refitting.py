@@ -13,12 +13,16 @@ Model = TypeVar("Model", bound=Factorization)
 
 
 def fitted_copy(
-    estimator: Model, matrix: Matrix, arguments: dict[str, Any], *, quiet: bool, **settings: Any
+    estimator: Model, matrix: Matrix, arguments: dict[str, Any], *, restart: bool, **settings: Any
 ) -> Model:
-    """A checkpoint belongs to one fit, so the copy has none. `quiet` hides its progress."""
+    """A checkpoint belongs to one fit, so the copy has none.
+
+    A `restart` is silent and starts at random: the usual start hardly depends on the seed.
+    """
     copy = clone(estimator).set_params(checkpoint=None, **settings)
-    if not quiet:
+    if not restart:
         return copy.fit(matrix, **arguments)
+    copy._exploring = True
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         return copy.set_params(verbose=False).fit(matrix, **arguments)
 

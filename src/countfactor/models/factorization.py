@@ -92,6 +92,8 @@ class Factorization(
     # Whether X should hold counts, and whether it may be negative.
     takes_counts: ClassVar[bool] = True
     takes_signed: ClassVar[bool] = False
+    # Set on a copy whose first start should be as random as a restart's.
+    _exploring = False
 
     def fit(
         self,
@@ -287,9 +289,9 @@ class Factorization(
             journal = Checkpoint(self.checkpoint, self, data, start)
         with serial_blas(), progress_bar(type(self).__name__, self.verbose) as watch:
             schedule = Schedule(self.max_iter, self.tol, size, started, watch, journal)
-            runs = range(self.n_init if start is None else 1)
+            runs, other = range(self.n_init if start is None else 1), replace(data, exploring=True)
             ascents = (
-                self._ascend(replace(data, exploring=True) if run else data, start, rng, schedule)
+                self._ascend(other if run or self._exploring else data, start, rng, schedule)
                 for run in runs
             )
             ascent = max(ascents, key=lambda run: run.best.objective)

@@ -68,6 +68,7 @@ def estimate_rank(
     variance: str = "quadratic",
     random_state: Any = 0,
     n_jobs: int | None = None,
+    memory_limit: int | str | None = None,
 ) -> RankEstimate:
     """Count the singular values of X that noise cannot explain.
 
@@ -83,15 +84,17 @@ def estimate_rank(
         variance: For "biwhiten": "poisson", or "quadratic" to estimate an overdispersion.
     """
     require_choice("variance", variance, ("quadratic", "poisson"))
-    products, method = prepare(X, method, n_jobs)
+    products, method = prepare(X, method, n_jobs, memory_limit)
     rng = np.random.default_rng(random_state)
     return estimate(products, method, max_rank, rng, quadratic=variance == "quadratic")[0]
 
 
-def prepare(X: Any, method: str, n_jobs: int | None) -> tuple[Products, str]:
+def prepare(
+    X: Any, method: str, n_jobs: int | None, memory_limit: int | str | None = None
+) -> tuple[Products, str]:
     """The validated matrix, and the method that "auto" stands for."""
     require_choice("method", method, METHODS)
-    matrix = as_matrix(X, signed=method != "biwhiten")
+    matrix = as_matrix(X, signed=method != "biwhiten", memory_limit=memory_limit)
     if matrix.summary.missing == matrix.shape[0] * matrix.shape[1]:
         raise ValueError("Every entry of X is missing.")
     if method == "auto":
