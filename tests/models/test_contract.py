@@ -106,6 +106,12 @@ def test_features_that_cannot_be_matched_are_listed():
         model.transform(frame[[*GENES, "g0"]])
 
 
+def test_positions_that_anndata_made_into_names_match_nothing():
+    model = cf.PoissonNMF(2).fit(anndata.AnnData(X))
+    with pytest.raises(ValueError, match="no names to be matched by"):
+        model.transform(anndata.AnnData(X[:, 5:]))
+
+
 def test_expected_takes_positions_masks_and_names():
     model = cf.Log1pNMF(2).fit(pd.DataFrame(X, columns=GENES))
     whole = model.expected()

@@ -8,9 +8,12 @@ import dask.array as da
 import h5py
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
+from click.testing import CliRunner
+from distributed import Client, LocalCluster, get_task_stream
+from scipy import sparse
 
 import countfactor as cf
+from countfactor.cli import main
 from countfactor.data.containers import as_matrix
 from countfactor.solvers import newton
 
@@ -86,3 +89,16 @@ def test_a_fit_on_the_cluster_resumes_from_a_checkpoint(client, X, tmp_path):
     cf.PoissonNMF(1, max_iter=2, checkpoint=tmp_path).fit(chunked(X))
     resumed = cf.PoissonNMF(1, checkpoint=tmp_path).fit(chunked(X))
     assert resumed.log_likelihood_ == pytest.approx(cf.PoissonNMF(1).fit(X).log_likelihood_)
+
+
+@pytest.mark.parametrize("name", ["counts.h5ad", "counts.npz"])
+def test_the_command_fits_on_a_scheduler(client, X, tmp_path, name, assert_same_fit):
+    anndata.AnnData(X).write_h5ad(tmp_path / "counts.h5ad")
+    sparse.save_npz(tmp_path / "counts.npz", X)
+    arguments = ["fit", tmp_path / name, "-o", tmp_path / "out", "--model", "poisson", "-k", 3]
+    arguments += ["--tol", 1e-4, "--scheduler", client.scheduler.address]
+    with get_task_stream(client) as stream:
+        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    assert len(stream.data) > 100
+    assert_same_fit(cf.load(tmp_path / "out" / "model.h5"), cf.PoissonNMF(3, **SHORT).fit(X))

@@ -4,9 +4,11 @@ import tracemalloc
 import anndata
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from scipy import sparse
 
 import countfactor as cf
+from countfactor.cli import main
 from countfactor.data.containers import as_matrix
 from countfactor.models import observations
 
@@ -74,3 +76,23 @@ def test_a_start_from_a_sample_ends_as_high(name, monkeypatch):
     wanted = make().fit(tall, batch=batch).log_likelihood_
     monkeypatch.setattr(observations, "SAMPLE_ENTRIES", 1000)
     assert make().fit(tall, batch=batch).log_likelihood_ > wanted * (1 + 5e-4)
+
+
+def test_the_analyses_take_a_matrix_on_disk(tmp_path, X):
+    path, limit = written(tmp_path, X), {"memory_limit": "1MiB"}
+    assert cf.estimate_rank(path, **limit).rank == cf.estimate_rank(X).rank == 3
+    models, model = {"three": cf.PoissonNMF(3)}, cf.PoissonNMF(3).fit(X)
+    found, wanted = cf.compare(path, models, **limit), cf.compare(X, models)
+    np.testing.assert_allclose(found.table.score, wanted.table.score, rtol=1e-4)
+    found, wanted = cf.markers(model, path, **limit), cf.markers(model, X)
+    np.testing.assert_allclose(found.log2_fold_change, wanted.log2_fold_change, atol=1e-3)
+
+
+def test_the_command_leaves_a_matrix_on_disk_when_it_would_not_fit(tmp_path):
+    path = written(tmp_path, sparse.csr_matrix(cf.simulate.poisson(300, 400, 2, depth=500).X))
+    arguments = ["fit", str(path), "-o", str(tmp_path / "out"), "--model", "poisson", "-k", "2"]
+    arguments += ["--force", "--checkpoint", str(tmp_path / "progress")]
+    assert "on disk" in CliRunner().invoke(main, [*arguments, "--memory-limit", "1MiB"]).stdout
+    assert (tmp_path / "out" / "report.html").exists()
+    assert any((tmp_path / "progress").iterdir())
+    assert "on disk" not in CliRunner().invoke(main, ["rank", str(path)]).stdout

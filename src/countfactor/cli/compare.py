@@ -74,7 +74,7 @@ def compare(
 
     from countfactor.cli.tables import write_table
 
-    shared = {name: settings[name] for name in ("random_state", "n_jobs")}
+    shared = {name: settings[name] for name in ("random_state", "n_jobs", "memory_limit")}
     wanted = [rank for listed in ranks for rank in listed] or ["auto"]
     if "auto" in wanted:
         estimate = cf.estimate_rank(adata, **shared)

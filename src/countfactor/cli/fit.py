@@ -9,6 +9,7 @@ import click
 
 import countfactor as cf
 from countfactor.cli import options
+from countfactor.cli.cluster import connect, on_cluster
 from countfactor.cli.console import command_line, say
 from countfactor.cli.inputs import Source, labels, with_source
 from countfactor.cli.models import MODELS, build, given, parse_setting
@@ -47,6 +48,13 @@ FIT_FILES = ("model.h5", "embedding.csv", "components.csv", "report.html")
 @options.seed
 @options.threads
 @options.device
+@click.option(
+    "--checkpoint",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Save progress here, and resume from it.",
+)
+@click.option("--scheduler", metavar="ADDRESS", help="Fit on this Dask scheduler's workers.")
 @with_source
 def fit(
     source: Source,
@@ -56,6 +64,7 @@ def fit(
     own_settings: tuple[tuple[str, Any], ...],
     batch: str | None,
     groups: str | None,
+    scheduler: str | None,
     **shared_settings: Any,
 ) -> None:
     """Factorize INPUT, and write embedding.csv, components.csv, model.h5 and report.html.
@@ -68,7 +77,11 @@ def fit(
     results = Results.claim(output, FIT_FILES, force, [source.path])
     settings = given(shared_settings) | dict(own_settings)
     estimator = None if model == "auto" else build(model, settings)
-    adata = source.read(counts=estimator is None or estimator.takes_counts)
+    if scheduler:
+        connect(scheduler)
+    adata = source.read(counts=estimator is None or estimator.takes_counts, lazily=bool(scheduler))
+    if scheduler:
+        adata = on_cluster(adata)
     batches, grouping = labels(adata, batch, "--batch"), labels(adata, groups, "--groups")
     if grouping is not None:
         from countfactor.pl.row_order import checked_groups

@@ -30,6 +30,8 @@ _READER_OPTIONS: dict[str, dict[str, Any]] = {
     "--empty": {"type": click.Choice(["missing", "zero"]), "help": "What an empty cell means."},
     "--encoding": {"metavar": "NAME", "help": "A table's text encoding.  [default: UTF-8]"},
 }
+# A fit in memory needs about this many times the matrix's own size.
+_COPIES = 4
 
 
 @dataclass(frozen=True)
@@ -38,20 +40,32 @@ class Source:
 
     path: Path
     options: dict[str, Any]
+    memory_limit: str | None = None
 
-    def read(self, *, counts: bool = True) -> "AnnData":
-        """With `counts`, refuse a normalised matrix when the same file holds the counts."""
-        from countfactor.data.readers import read, require_counts
+    def read(self, *, counts: bool = True, lazily: bool = False) -> "AnnData":
+        """With `counts`, refuse a normalised matrix when the same file holds the counts.
 
+        The matrix stays on disk if its format allows and it is too large, or `lazily` asks.
+        """
+        from countfactor.data.memory_limit import limit_in_bytes
+        from countfactor.data.readers import matrix_bytes, read, require_counts
+
+        layer, limit = self.options["layer"], limit_in_bytes(self.memory_limit)
         if counts:
-            require_counts(self.path, layer=self.options["layer"])
-        adata = read(self.path, **self.options)
-        say(f"Read {adata.n_obs:,} samples × {adata.n_vars:,} features from {self.path}")
+            require_counts(self.path, layer=layer)
+        size = None if self.options["transpose"] else matrix_bytes(self.path, layer=layer)
+        backed = size is not None and (lazily or size * _COPIES > limit)
+        adata = read(self.path.resolve() if backed else self.path, **self.options, backed=backed)
+        where = ", leaving the matrix on disk" if backed else ""
+        say(f"Read {adata.n_obs:,} samples × {adata.n_vars:,} features from {self.path}{where}")
         return adata
 
 
 def with_source(command: Callable[..., None]) -> Any:
-    """Add INPUT and the reader's options to a command, which gets them as `source`."""
+    """Add INPUT and the reader's options to a command, which gets them as `source`.
+
+    It also gets `memory_limit`, to pass on.
+    """
     names = [flag.split("/")[0][2:].replace("-", "_") for flag in _READER_OPTIONS]
 
     @functools.wraps(command)
@@ -59,11 +73,16 @@ def with_source(command: Callable[..., None]) -> Any:
         options = {name: arguments.pop(name) for name in names}
         types = options["feature_types"]
         options["feature_types"] = types[0] if len(types) == 1 else list(types) or None
-        command(source=Source(path, options), **arguments)
+        command(source=Source(path, options, arguments["memory_limit"]), **arguments)
 
     return together(
         click.argument("path", metavar="INPUT", type=click.Path(exists=True, path_type=Path)),
         *(click.option(flag, **settings) for flag, settings in _READER_OPTIONS.items()),
+        click.option(
+            "--memory-limit",
+            metavar="SIZE",
+            help="Such as 4GB. A larger matrix is kept on disk.  [default: half of what is free]",
+        ),
     )(run)
 
 

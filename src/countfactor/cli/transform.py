@@ -31,6 +31,7 @@ def transform(
     batch: str | None,
     n_jobs: int | None,
     device: str | None,
+    memory_limit: str | None,
 ) -> None:
     """Write the embedding of INPUT's samples under MODEL, a model.h5 or the folder that has it.
 
@@ -41,7 +42,9 @@ def transform(
         raise ValueError(f"{output} holds a fit, whose embedding.csv would be lost. Change -o.")
     results = Results.claim(output, ["embedding.csv"], force, [saved, source.path])
     # The machine that fitted the model may have had other hardware.
-    model = cf.load(saved).set_params(n_jobs=n_jobs, device=device or "cpu")
+    model = cf.load(saved).set_params(
+        n_jobs=n_jobs, device=device or "cpu", memory_limit=memory_limit
+    )
     adata = source.read(counts=model.takes_counts)
     batches = labels(adata, batch, "--batch")
     if batches is None and model.batch_labels_ is not None:
@@ -58,20 +61,13 @@ def transform(
     say(f"Wrote embedding.csv to {results.folder}")
 
 
-def _are_positions(names: Any) -> bool:
-    return all(name == str(position) for position, name in enumerate(names))
-
-
 def _match_names(model: Any, adata: "AnnData") -> None:
     """Name the features by Cell Ranger's ids if the model does, and say how many it knows."""
-    if (fitted := getattr(model, "feature_names_in_", None)) is None:
+    from countfactor.models.feature_matching import are_unnamed
+
+    fitted = getattr(model, "feature_names_in_", None)
+    if are_unnamed(fitted) or are_unnamed(adata.var_names):
         return
-    # A file without names gets its positions as names, and those say nothing of what is absent.
-    if len(fitted) != adata.n_vars and _are_positions(fitted) and _are_positions(adata.var_names):
-        raise ValueError(
-            f"The input has {adata.n_vars:,} features and the model has {len(fitted):,}. "
-            "They have no names to be matched by."
-        )
     found = adata.var_names.isin(fitted).sum()
     if "gene_ids" in adata.var and (by_id := adata.var["gene_ids"].isin(fitted).sum()) > found:
         adata.var_names, found = adata.var["gene_ids"].astype(str).to_numpy(), by_id

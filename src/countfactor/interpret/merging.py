@@ -37,7 +37,7 @@ def merge_factors(
     groups, matrix = _checked_groups(factors, model.n_components_), model._matrix(X, weights)
     rows = fitted_rows(model, matrix)
     matrix, features = match_features(
-        matrix, model._feature_names, model.n_features_in_, type(model).__name__
+        matrix, model._feature_names, model.feature_means_, type(model).__name__
     )
     tables: tuple[np.ndarray, ...] = model.embedding_[rows], model.components_.T[features]
     remaining = list(range(model.n_components_))

@@ -263,7 +263,7 @@ class Factorization(
         check_is_fitted(self)
         backend, names = select_backend(self.device, self.n_jobs), self._feature_names
         matrix, features = match_features(
-            self._matrix(X, weights), names, self.n_features_in_, type(self).__name__
+            self._matrix(X, weights), names, self.feature_means_, type(self).__name__
         )
         codes, labels = None, None
         if batch is not None:

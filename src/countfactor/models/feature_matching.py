@@ -1,11 +1,14 @@
 """Matching the features of new data to those that a model was fitted on."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from countfactor.data.matrix import Matrix
 
-LEAST_OVERLAP = 0.1
+# New data must have this share of the model's features, or features with that share of its counts.
+LEAST_FEATURES, LEAST_COUNTS = 0.1, 0.5
 
 
 def text_names(names: pd.Index | None) -> np.ndarray | None:
@@ -15,16 +18,21 @@ def text_names(names: pd.Index | None) -> np.ndarray | None:
     return names.to_numpy(dtype=object, copy=True)
 
 
+def are_unnamed(names: Any) -> bool:
+    """AnnData makes names of positions where there are none, and those identify nothing."""
+    return names is None or all(name == str(position) for position, name in enumerate(names))
+
+
 def match_features(
-    matrix: Matrix, fitted_names: np.ndarray | None, n_fitted: int, model: str
+    matrix: Matrix, fitted_names: np.ndarray | None, means: np.ndarray, model: str
 ) -> tuple[Matrix, np.ndarray]:
     """The columns that the model knows, in its order, and their places among its features."""
-    names = text_names(matrix.feature_names)
-    if names is None or fitted_names is None or np.array_equal(names, fitted_names):
+    names, n_fitted = text_names(matrix.feature_names), len(means)
+    if names is None or fitted_names is None or _by_position(names, fitted_names):
         if matrix.shape[1] != n_fitted:
             raise ValueError(
                 f"X has {matrix.shape[1]} features, but {model} is expecting {n_fitted} features "
-                "as input. Features can be matched by name only if both sides have names."
+                "as input. They have no names to be matched by."
             )
         return matrix, np.arange(n_fitted)
     new, fitted = pd.Index(names), pd.Index(fitted_names)
@@ -35,14 +43,20 @@ def match_features(
             f"Features cannot be matched by name, because these are repeated: "
             f"{_listed(repeated.unique())}. Make the names unique, or use ids."
         )
-    if present.sum() < max(1, LEAST_OVERLAP * n_fitted):
+    if present.mean() < LEAST_FEATURES and means[present].sum() < LEAST_COUNTS * means.sum():
         raise ValueError(
             f"Too little overlap: only {present.sum():,} of the model's {n_fitted:,} features are "
-            f"in X, and {LEAST_OVERLAP:.0%} are needed. Absent: {_listed(fitted[~present])}. "
-            f"X has: {_listed(new)}."
+            f"in X. It needs {LEAST_FEATURES:.0%} of them, or those with {LEAST_COUNTS:.0%} of "
+            f"the counts. Absent: {_listed(fitted[~present])}. X has: {_listed(new)}."
         )
     columns = np.flatnonzero(known)[new[known].get_indexer(fitted[present])]
     return matrix.take_columns(columns), np.flatnonzero(present)
+
+
+def _by_position(names: np.ndarray, fitted: np.ndarray) -> bool:
+    if np.array_equal(names, fitted):
+        return True
+    return are_unnamed(names) and (are_unnamed(fitted) or not pd.Index(fitted).isin(names).any())
 
 
 def _listed(names: pd.Index, most: int = 10) -> str:

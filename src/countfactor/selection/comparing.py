@@ -26,6 +26,7 @@ def compare(
     batch: Any = None,
     random_state: Any = 0,
     n_jobs: int | None = None,
+    memory_limit: int | str | None = None,
 ) -> Comparison:
     """Fit copies of the models to part of the counts, and score the rest: mean log P(x).
 
@@ -44,11 +45,14 @@ def compare(
             distribution is mixed in at 1/10,000 of this share, which bounds the cost of a miss.
         weights, size_factors, batch: As for `fit`. The weights also weigh the scores.
         n_jobs: Threads for the baseline. The models keep their own settings.
+        memory_limit: As for the estimators.
     """
     _check_models(models)
     if require_number("safeguard", safeguard, positive=True) > 1:
         raise ValueError(f"safeguard must be at most 1, not {safeguard!r}.")
-    data = Dataset.of(X, weights=weights, size_factors=size_factors, batch=batch)
+    data = Dataset.of(
+        X, weights=weights, size_factors=size_factors, batch=batch, memory_limit=memory_limit
+    )
     data.require_counts("compare")
     splits = split(data.matrix, scheme, holdout, n_masks, random_state, _ENTRIES_PER_NONZERO)
     bench = Bench(splits, data.per_row, safeguard=safeguard, n_jobs=n_jobs)
