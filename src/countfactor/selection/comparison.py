@@ -10,7 +10,7 @@ import pandas as pd
 from countfactor.selection.trials import Bench, Trial
 
 # The settings that tell the members of a family apart.
-_SHOWN_SETTINGS = ("c", "pseudocount", "family")
+_SHOWN_SETTINGS = ("c", "pseudocount")
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,8 +62,10 @@ def describe(estimator: Any) -> str:
     settings = [
         f"{key}={value:.3g}" if isinstance(value, float) else f"{key}={value!r}"
         for key in _SHOWN_SETTINGS
-        if (value := getattr(estimator, key, "poisson")) != "poisson"
+        if (value := getattr(estimator, key, None)) is not None
     ]
+    if getattr(estimator, "family", None) == "negative_binomial":
+        settings.append("negative binomial")
     if not getattr(estimator, "use_size_factors", True):
         settings.append("no size factors")
     return f"{name}({', '.join(settings)})" if settings else name
