@@ -95,8 +95,8 @@ def noise(arguments):
     for shape in (300, 400), (1000, 50), (50, 1000):
         draws = [np.random.default_rng(seed).standard_normal(shape) for seed in range(100)]
         spectral = sum(cf.estimate_rank(X).rank == 0 for X in draws)
-        fitted = sum(cf.EBMF("auto", verbose=False).fit(X).n_components_ == 0 for X in draws[:20])
-        print(f"{shape}: rank 0 from estimate_rank in {spectral}/100, from EBMF in {fitted}/20")
+        fitted = sum(cf.EBMF("auto", verbose=False).fit(X).n_components_ == 0 for X in draws[:7])
+        print(f"{shape}: rank 0 from estimate_rank in {spectral}/100, from EBMF in {fitted}/7")
 
 
 def timed(arguments):
