@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import warnings
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import anndata
@@ -55,9 +55,9 @@ def row(*cells):
 
 def fitted(name, X, rank=10, arguments=None, **settings):
     """(seconds, model), with the kernels already loaded."""
-    make = lambda **more: getattr(cf, name)(rank, **settings | more)  # noqa: E731
-    make(max_iter=1, n_components=2).fit(X, **arguments or {})
-    return timed(lambda: make().fit(X, **arguments or {}))
+    model, arguments = getattr(cf, name), arguments or {}
+    model(2, max_iter=1).fit(X, **arguments)
+    return timed(lambda: model(rank, **settings).fit(X, **arguments))
 
 
 def shapes():
@@ -143,10 +143,8 @@ def functions():
 
 def python(*arguments, **environment):
     command = [sys.executable, *map(str, arguments)]
-    run = lambda: subprocess.run(
-        command, check=True, capture_output=True, env=os.environ | environment
-    )  # noqa: E731
-    return f"{timed(run)[0]:.2f}"
+    run = partial(subprocess.run, command, check=True, capture_output=True)
+    return f"{timed(partial(run, env=os.environ | environment))[0]:.2f}"
 
 
 def commands():
