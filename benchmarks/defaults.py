@@ -45,7 +45,8 @@ def main():
         ours, model = timed(lambda X=X, rank=rank: cf.PoissonNMF(rank).fit(X), repeats=3)
         gap = model.log_likelihood_ - reached
         print(
-            f"| {name} | {rank} | {theirs:.1f} s | {ours:.2f} s | {theirs / ours:.0f}× | {gap:+,.1f} |",
+            f"| {name} | {rank} | {theirs:.1f} s | {ours:.2f} s | {theirs / ours:.0f}× |",
+            f"{gap:+,.1f} |",
             flush=True,
         )
 

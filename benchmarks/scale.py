@@ -64,9 +64,9 @@ def from_disk(path, max_iter):
     print(
         f"{data.n_obs:,} rows, {nonzeros:,} nonzeros: {seconds:.1f} s, of which "
         f"{model.history_.seconds[0] - each:.1f} s before the first of {model.n_iter_} iterations; "
-        f"converged: {model.converged_}\n{each:.3f} s an iteration, {1e9 * each / nonzeros:.2f} ns a "
-        f"nonzero; peak resident memory {memory.peak / 1e9:.2f} GB; the worst recovered program "
-        f"correlates at {correlations.max(axis=1).min():.4f}"
+        f"converged: {model.converged_}\n{each:.3f} s an iteration, "
+        f"{1e9 * each / nonzeros:.2f} ns a nonzero; peak resident memory {memory.peak / 1e9:.2f} "
+        f"GB; the worst recovered program correlates at {correlations.max(axis=1).min():.4f}"
     )
 
 

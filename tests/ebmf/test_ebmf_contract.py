@@ -55,7 +55,7 @@ def test_blocks_and_threads_do_not_change_the_answer(variance, monkeypatch):
     model = cf.LogEBMF(3, variance=variance, tol=1e-5, n_jobs=1)
     wanted = clone(model).fit(X, weights=~HELD)
     monkeypatch.setattr(pieces, "PIECE_ENTRIES", 500)
-    monkeypatch.setattr(pieces, "BLOCK_ENTRIES", 500)
+    monkeypatch.setattr("countfactor.data.containers.BLOCK_ENTRIES", 500)
     monkeypatch.setattr(projection, "_GRAM_NUMBERS", 200)
     found = model.set_params(n_jobs=2).fit(X, weights=~HELD)
     np.testing.assert_allclose(found.embedding_, wanted.embedding_, atol=1e-5)

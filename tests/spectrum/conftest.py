@@ -39,6 +39,6 @@ def without_gram(monkeypatch):
 def in_small_blocks(monkeypatch):
     def switch():
         monkeypatch.setattr("countfactor.data.pieces.PIECE_ENTRIES", 2000)
-        monkeypatch.setattr("countfactor.data.pieces.BLOCK_ENTRIES", 4000)
+        monkeypatch.setattr("countfactor.data.containers.BLOCK_ENTRIES", 4000)
 
     return switch

@@ -20,8 +20,8 @@ class Side:
     """
 
     factors: Values
-    scale: Values | None = None
-    dispersion: Values | None = None
+    scale: Values = None
+    dispersion: Values = None
 
     def take(self, rows: slice | Values) -> Self:
         return type(self)(*(a if a is None else a[rows] for a in vars(self).values()))

@@ -65,7 +65,7 @@ def _match_names(model: Any, adata: "AnnData") -> None:
     """Name the features by Cell Ranger's ids if the model does, and say how many it knows."""
     from countfactor.models.feature_matching import are_unnamed
 
-    fitted = getattr(model, "feature_names_in_", None)
+    fitted: Any = getattr(model, "feature_names_in_", None)
     if are_unnamed(fitted) or are_unnamed(adata.var_names):
         return
     found = adata.var_names.isin(fitted).sum()

@@ -121,7 +121,7 @@ def _unwrap(X: Any) -> tuple[Any, Places]:
     if isinstance(X, pd.DataFrame):
         return _frame_values(X), Places(X.index, X.columns)
     if isinstance(X, np.ma.MaskedArray):
-        return X.astype(np.float64).filled(np.nan), Places(None, None)
+        return np.ma.filled(X.astype(np.float64), np.nan), Places(None, None)
     return (np.asarray(X) if isinstance(X, np.matrix) else X), Places(None, None)
 
 

@@ -36,7 +36,7 @@ class Summary:
         weights = entries.weights
         missing = 0 if weights is None else int(np.count_nonzero(weights == 0))
         weighted = weights is not None
-        graded = weighted and np.count_nonzero(weights != 1) > missing
+        graded = weighted and int(np.count_nonzero(weights != 1)) > missing
         return cls(len(entries.values), missing, fractional, weighted, graded, total, squares)
 
     def __add__(self, other: Self) -> Self:

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from countfactor import priors
-from countfactor.checks import require_choice
+from countfactor.checks import require_switch
 from countfactor.likelihoods.poisson import Poisson
 from countfactor.models import starts
 from countfactor.models.arguments import Start
@@ -90,8 +90,8 @@ class EBPMF(TopicsMixin, Factorization):
     def _check_settings(self) -> None:
         super()._check_settings()
         self._families()
-        require_choice("prune", self.prune, (True, False, np.True_, np.False_))
-        require_choice("background", self.background, (True, False, np.True_, np.False_))
+        require_switch("prune", self.prune)
+        require_switch("background", self.background)
 
     def _derives_size_factors(self) -> bool:
         return bool(self.background)

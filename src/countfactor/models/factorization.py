@@ -311,7 +311,7 @@ class Factorization(
         objectives[-1:] = np.maximum(objectives[-1:], results.pop("objective", -np.inf))
         for stale in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, stale)
-        vars(self).update(results)
+        self.__dict__.update(results)
         self.embedding_: np.ndarray = results["embedding_"]
         self.components_: np.ndarray = results["components_"]
         self.n_components_, self.n_features_in_ = self.components_.shape

@@ -8,7 +8,7 @@ import numpy as np
 
 from countfactor.backends.blas import serial_blas
 from countfactor.backends.step_rule import StepRule
-from countfactor.checks import require_choice, require_number
+from countfactor.checks import require_choice, require_number, require_switch
 from countfactor.likelihoods.log_link import LogNegativeBinomial, LogPoisson
 from countfactor.models import starts
 from countfactor.models.arguments import Start
@@ -111,6 +111,7 @@ class GLMPCA(Overdispersed):
     def _check_settings(self) -> None:
         super()._check_settings()
         require_choice("family", self.family, ("poisson", "negative_binomial"))
+        require_switch("use_size_factors", self.use_size_factors)
         require_number("penalty", self.penalty)
 
     def _derives_size_factors(self) -> bool:

@@ -1,17 +1,21 @@
 """Poisson NMF with a shifted-log link, under which factors combine multiplicatively."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 
-from countfactor.checks import require_choice, require_number
+from countfactor.checks import require_choice, require_number, require_switch
 from countfactor.likelihoods.log1p import ApproximateLog1p, Log1p
 from countfactor.models import starts
+from countfactor.models.arguments import Start
 from countfactor.models.non_negative import NonNegative
 from countfactor.models.observations import Observations
+from countfactor.models.poisson_nmf import PoissonNMF
+from countfactor.solvers.driver import Ascent, Schedule
 from countfactor.solvers.parameters import Parameters
 
 _POISSON_ITERATIONS, _APPROXIMATE_ITERATIONS = 5, 30
+_FOR_MULTIPLIERS = Schedule(100, 1e-6)
 # The approximation is a good start where zeros abound, and where c lets a quadratic fit them.
 _MOST_STORED_SHARE, _LEAST_C = 0.3, 0.3
 
@@ -46,6 +50,7 @@ class Log1pNMF(NonNegative):
     def _check_settings(self) -> None:
         super()._check_settings()
         require_number("c", self.c, positive=True)
+        require_switch("use_size_factors", self.use_size_factors)
         require_choice("likelihood", self.likelihood, ("exact", "approximate"))
         require_choice("approximation", self.approximation, ("chebyshev", "taylor"))
 
@@ -60,6 +65,27 @@ class Log1pNMF(NonNegative):
         return (
             ApproximateLog1p(c) if self.approximation == "taylor" else ApproximateLog1p.chebyshev(c)
         )
+
+    def _ascend(
+        self, data: Observations, init: Start | None, rng: np.random.Generator, schedule: Schedule
+    ) -> Ascent:
+        """The batches' multipliers come from a Poisson fit, and stay fixed.
+
+        Under this link they trade almost freely with an offset to a batch's factors, so
+        estimating them here would let the factors track the batch.
+        """
+        if data.batch_labels is not None:
+            linear = replace(data, size_factors=None)
+            fit = PoissonNMF(self.n_components)._ascend(linear, None, rng, _FOR_MULTIPLIERS).best
+            multipliers = data.passes.backend.to_host(fit.placed.columns.multipliers)
+            data = replace(data, multipliers=multipliers)
+        return super()._ascend(data, init, rng, schedule)
+
+    def _nuisances(self, data: Observations) -> tuple[()]:
+        return ()
+
+    def _new_nuisances(self, data: Observations) -> tuple[()]:
+        return ()
 
     def _default_start(self, data: Observations, rng: np.random.Generator) -> Parameters:
         """Take each Poisson topic through the link, and mix the results in the same shares."""

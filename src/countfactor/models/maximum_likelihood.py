@@ -13,6 +13,7 @@ from countfactor.likelihoods.likelihood import Likelihood
 from countfactor.models.arguments import Start
 from countfactor.models.factorization import Factorization
 from countfactor.models.observations import Observations
+from countfactor.models.starts import batch_ratios
 from countfactor.solvers.driver import Ascent, Schedule, climb
 from countfactor.solvers.multipliers import Multipliers
 from countfactor.solvers.newton import Iterate, Newton, Nuisance
@@ -111,7 +112,7 @@ class MaximumLikelihood(Factorization):
         placed = passes.place(parameters)
         if ascent.objectives and self._settles_rows():
             # Solved as `transform` would solve them, the rows agree with it.
-            fresh = self._fresh_rows(data, parameters.columns).astype(data.dtype)
+            fresh: np.ndarray = self._fresh_rows(data, parameters.columns).astype(data.dtype)
             rows = passes.map_rows(
                 settle_rows,
                 placed,
@@ -152,8 +153,6 @@ class MaximumLikelihood(Factorization):
     def _projected(self, data: Observations, features: np.ndarray) -> Placed:
         placed = data.passes.place(self._new_parameters(data, features))
         nuisances = self._new_nuisances(data)
-        for nuisance in nuisances:
-            placed = nuisance.improved(data.passes, placed, 1.0)
         for _ in range(_NUISANCE_ROUNDS if nuisances else 0):
             placed = self._solved(data, placed, self.n_components_, most_steps=3)
             for nuisance in nuisances:
@@ -196,10 +195,10 @@ def scale_at(model: Any, rows: np.ndarray, columns: np.ndarray) -> Any:
 
 
 def known_multipliers(data: Observations, known: Any, features: np.ndarray) -> np.ndarray | None:
-    """For new rows. Those of no fitted batch take 1, the centre of the fitted batches."""
+    """For new rows. A batch that was not fitted starts at its ratio to the fitted means."""
     if data.batch_labels is None:
         return None
-    multipliers = np.ones((len(data.batch_labels), len(features)))
+    multipliers = batch_ratios(data, new=True)
     if known is not None:
         multipliers[: len(known)] = known[:, features]
     return multipliers

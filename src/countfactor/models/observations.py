@@ -24,6 +24,8 @@ class Observations:
     size_factors: np.ndarray | None = None
     batch_labels: pd.Index | None = None
     covariates: Covariates | None = None
+    # The batches' multipliers, where they are settled before the fit.
+    multipliers: np.ndarray | None = None
     # Whether a start should be random, as a restart's is, rather than the best guess.
     exploring: bool = False
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -43,7 +44,7 @@ def plain_newton(data: Observations, likelihood: Likelihood, rank: int) -> Newto
 
 def with_data(data: Observations, rows: np.ndarray, columns: np.ndarray) -> Parameters:
     """Factors, joined by the size factors and by each batch's ratio to the pooled means."""
-    return Parameters(Side(rows, data.size_factors), Columns(columns, None, _batch_ratios(data)))
+    return Parameters(Side(rows, data.size_factors), Columns(columns, None, batch_ratios(data)))
 
 
 def floored(data: Observations, parameters: Parameters) -> Parameters:
@@ -61,13 +62,15 @@ def searched_start(
     """For a sparse likelihood whose mean is about sη."""
     if rank == 1:
         return rank_one(data)
-    start = _from_shares(data, with_surplus(rank), rng)
+    start = _from_shares(data, likelihood, with_surplus(rank), rng)
     return floored(data, searched(partial(plain_newton, data, likelihood), start, rank))
 
 
-def _from_shares(data: Observations, rank: int, rng: np.random.Generator) -> Parameters:
+def _from_shares(
+    data: Observations, likelihood: Likelihood, rank: int, rng: np.random.Generator
+) -> Parameters:
     """Share each row among the factors, and give each factor the features of its shares."""
-    ratios, matrix, means = _batch_ratios(data), data.matrix, data.feature_means
+    ratios, matrix, means = batch_ratios(data), data.matrix, data.feature_means
     if ratios is not None or matrix.summary.weighted:
         each = matrix.split(data.depths), data.passes.block_batches
         matrix = matrix.derive(_levelled, *each, means=means, ratios=ratios)
@@ -75,7 +78,11 @@ def _from_shares(data: Observations, rank: int, rng: np.random.Generator) -> Par
     if data.exploring:
         shares = rng.dirichlet(np.ones(rank), matrix.shape[0])
     else:
-        shares = spectral_shares(products, data.depths, means, rank, rng)
+        # Squared error weighs every entry alike, so its spectrum is that of the matrix as it is.
+        totals = (
+            t if likelihood.curved_by_count else np.ones(len(t)) for t in (data.depths, means)
+        )
+        shares = spectral_shares(products, next(totals), next(totals), rank, rng)
     columns = products.transposed_times(shares) / (data.depths @ shares)
     rows = Side(shares * data.relative_depths[:, None], data.size_factors)
     start = Parameters(rows, Columns(np.maximum(columns, floor(data)), None, ratios))
@@ -85,7 +92,7 @@ def _from_shares(data: Observations, rank: int, rng: np.random.Generator) -> Par
 def _levelled(
     block: Block, depths: np.ndarray, batch: int, means: np.ndarray, ratios: np.ndarray | None
 ) -> Entries:
-    """The values without their batch's effect, and the rank-one fit where they are missing."""
+    """The values less their batch's effect, and the rank-one fit where they are missing."""
     entries = block.by_row
     values = (
         entries.values
@@ -115,13 +122,16 @@ def mixtures(parameters: Parameters, total: float) -> tuple[np.ndarray, np.ndarr
     return rows * ratio, columns / ratio
 
 
-def _batch_ratios(data: Observations) -> np.ndarray | None:
-    if data.batch_labels is None:
-        return None
+def batch_ratios(data: Observations, *, new: bool = False) -> Any:
+    """Each batch's means over the pooled ones, which for `new` rows are those of the fit."""
+    if data.batch_labels is None or data.multipliers is not None:
+        return data.multipliers
     ones = np.ones((len(data.batch_labels), len(data.feature_means)))
     pooled = Parameters(
         Side(data.depths[:, None]), Columns(data.feature_means[:, None], None, ones)
     )
-    passes, unit = data.passes, min(1.0, data.typical_value)
-    placed = Multipliers(Poisson(), unit).improved(passes, passes.place(pooled), 1.0)
+    passes, unit = data.passes, min(1.0, data.typical_value) or 1.0
+    placed = Multipliers(Poisson(), unit, 0 if new else None).improved(
+        passes, passes.place(pooled), 1.0
+    )
     return passes.backend.to_host(placed.columns.multipliers)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 import numpy as np
 
@@ -84,7 +84,7 @@ class Prior(ABC, Generic[P]):
             observed = self._informative(x, s)
             if observed[0].size:
                 return self.improve(*observed, quick)
-        return self.solve(x, s, quick=quick).prior
+        return cast(Self, self.solve(x, s, quick=quick).prior)
 
     @property
     def parameters(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """From estimators with settings of "auto" to one model, fitted to all of the data."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from countfactor.models.ebmf_start import checked_fixed
 from countfactor.models.factorization import MOST_COMPONENTS, Factorization
 from countfactor.selection.comparison import tabulated
 from countfactor.selection.dataset import Dataset
-from countfactor.selection.explanation import explained
+from countfactor.selection.explanation import explained, replay_line
 from countfactor.selection.progress import trial_counter
 from countfactor.selection.sampling import Sample, sample
 from countfactor.selection.search import Search, beats, first_within_noise, name_of
@@ -22,6 +23,8 @@ from countfactor.spectrum.rank import estimate_rank
 _MOST_RANK, _MOST_SPECTRAL_RANK, _ENTRIES_PER_NONZERO = 100, 30, 2
 # A more elaborate family must be ahead by this many standard errors.
 _FAMILY_ERRORS = 2
+# Where one mask of a small matrix cannot tell the leading families apart, fresh masks decide.
+_MOST_REPLAYED_ENTRIES, _REPLAY_MASKS = 2_000_000, 8
 
 
 def tuned(estimator: Any, X: Any, **arguments: Any) -> Factorization:
@@ -61,11 +64,19 @@ def chosen(templates: Sequence[Any], data: Dataset) -> Factorization:
         spectral = _spectral_rank(first, part.data, rng)
         search = Search(bench, watch)
         walks = _walked(search, templates, spectral or 1, limits)
-    winner = _winner(walks)
+    winner = _winner({walk.choice: walk for walk in walks})
     if winner.choice.error is not None:
         raise walks[0].choice.error or winner.choice.error
 
-    lines = explained(winner, walks, spectral)
+    finalists = [walk for walk in walks if walk.choice.score >= winner.choice.score]
+    replay = []
+    if len(finalists) > 1 and matrix.shape[0] * matrix.shape[1] <= _MOST_REPLAYED_ENTRIES:
+        fresh = split(matrix, "entries", None, _REPLAY_MASKS, rng, _ENTRIES_PER_NONZERO)
+        again = replace(bench, splits=fresh)
+        replays = {again.run(walk.choice.estimator): walk for walk in finalists}
+        winner = _winner(replays)
+        replay = [replay_line(winner, replays, _REPLAY_MASKS)]
+    lines = explained(winner, walks, spectral) + replay
     if not whole:
         lines.append("The choice was made on a sample of {:,} × {:,}.".format(*matrix.shape))
     trials = search.trials | ({} if bench.baseline is None else {BASELINE: bench.baseline})
@@ -109,9 +120,8 @@ def _is_worth_trying(template: Any, walks: list[Walk]) -> bool:
     return beats(overdispersed[0], walks[0].choice, _FAMILY_ERRORS)
 
 
-def _winner(walks: list[Walk]) -> Walk:
+def _winner(choices: dict[Trial, Walk]) -> Walk:
     """The first family within noise of the best, unless another is both smaller and higher."""
-    choices = {walk.choice: walk for walk in walks}
     undominated = [
         trial
         for trial in choices

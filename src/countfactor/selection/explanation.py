@@ -24,6 +24,12 @@ def explained(winner: Walk, walks: Sequence[Walk], spectral: int | None) -> list
     return lines
 
 
+def replay_line(winner: Walk, replays: dict[Trial, Walk], n_masks: int) -> str:
+    (choice,) = (trial for trial, walk in replays.items() if walk is winner)
+    rivals = {name_of(trial.estimator): trial for trial in replays if trial is not choice}
+    return _against(f"On {n_masks} fresh masks, which decided between the closest", choice, rivals)
+
+
 def _rank_line(walk: Walk) -> str:
     rank = walk.choice.estimator.n_components
     fewer = sorted(k for k in walk.ranks if k < rank)[-1:]

@@ -49,7 +49,7 @@ class Multipliers:
     likelihood: Likelihood
     unit: float
     known: int | None = None
-    every: int = 2
+    every: int = 1
 
     def improved(self, passes: Passes, placed: Placed, length: float) -> Placed:
         current = passes.backend.to_host(placed.columns.multipliers)

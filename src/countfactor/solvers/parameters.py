@@ -15,8 +15,8 @@ class Columns:
     """The features' side: p × K factors, a dispersion each, and batches × p multipliers."""
 
     factors: Values
-    dispersion: Values | None = None
-    multipliers: Values | None = None
+    dispersion: Values = None
+    multipliers: Values = None
 
     def side(self, batch: int) -> Side:
         scale = None if self.multipliers is None else self.multipliers[batch]

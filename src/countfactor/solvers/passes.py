@@ -88,7 +88,7 @@ class Passes:
 
     def column_totals_by_batch(self, formula: Formula, placed: Placed) -> np.ndarray:
         """A batches × p × totals NumPy array."""
-        n_batches = len(placed.columns.multipliers)  # type: ignore[arg-type]
+        n_batches = len(placed.columns.multipliers)
         totals = np.zeros((n_batches, self.matrix.shape[1], formula.n_totals))
         for batch in sorted(set(self.block_batches)):
             sums = self._column_sums(formula, placed, 0, 0, batch)
@@ -120,7 +120,7 @@ class Passes:
 
     def _column_pairings(self, placed: Placed, batch: int | None = None) -> list[Pairing]:
         blocks = zip(*self._blocks(placed, batch), strict=True)
-        return [_column_pairing(*block, placed.columns) for block in blocks]
+        return [_column_pairing(block, rows, code, placed.columns) for block, rows, code in blocks]
 
     def _column_sums(
         self, formula: Formula, placed: Placed, free: int, order: int, batch: int | None = None

@@ -146,8 +146,8 @@ class ArrayBackend(Backend):
             is_zero[stretch.rows[stored] - start, stretch.columns[stored]] = False
             scale = xp.outer(rows.scale, other.scale)
             terms = formula.terms_at_zero(eta, scale, xp.outer(rows.dispersion, other.dispersion))
-            terms = [xp.where(is_zero, term, eta.dtype.type(0)) for term in terms]
-            _add_terms(formula, terms, [ones, *tables], xp.matmul, out.take(span))
+            kept = [xp.where(is_zero, term, eta.dtype.type(0)) for term in terms]
+            _add_terms(formula, kept, [ones, *tables], xp.matmul, out.take(span))
 
     def _add_polynomial(
         self,

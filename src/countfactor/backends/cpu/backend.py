@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -113,7 +114,7 @@ class CpuBackend(Backend):
             work(slice(0, len(factors)), parts, widened(factors, depth))
             return
         rows = np.arange(len(factors) + 1)
-        cost = sum(part.cost(rows) for part in parts) * weight
+        cost: Any = sum(part.cost(rows) for part in parts) * weight
         memory = rows * (width / _TASK_DERIVATIVES)
         memory += sum(part.entries.indptr / len(parts) for part in parts) / _TASK_ENTRIES
         spans = self._spans(cost, memory)

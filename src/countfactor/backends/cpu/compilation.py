@@ -17,6 +17,7 @@ from numba.core.registry import cpu_target
 
 _TARGET = cpu_target.target_context.codegen().magic_tuple()
 HAS_AVX512 = "+avx512f" in _TARGET[2]
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 _announce: ContextVar[Callable[[], None] | None] = ContextVar("announce", default=None)
 _lock = threading.Lock()
@@ -43,7 +44,7 @@ def jit(function: Callable[..., Any], *variant: Any) -> Callable[..., Any]:
         closure=function.__closure__,
     )
     copy.__qualname__ = f"{function.__qualname__}_{stamp}"
-    kernel = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(copy)
+    kernel: Any = numba.njit(copy, **_OPTIONS)
     with suppress(RuntimeError):  # No folder is writable: compile in every process instead.
         kernel.enable_caching()
     return kernel

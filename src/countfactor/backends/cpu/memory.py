@@ -21,7 +21,8 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 
 def workspace(name: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """An aligned array that this thread reuses. It starts as ones, and keeps what is written."""
-    kept, key = vars(_local), (name, shape, dtype)
+    kept: dict[Any, np.ndarray] = vars(_local)
+    key = name, shape, dtype
     if key not in kept:
         if len(kept) >= _MOST_KEPT:
             kept.clear()

@@ -6,6 +6,7 @@ and every product of two factors is a whole-register operation, whatever the ran
 
 from functools import cache
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,7 @@ TILE = SIDE * SIDE
 SLOPE_DEPTH = 2 + SIDE
 _ACCUMULATORS = 16 if HAS_AVX512 else 8
 # A tile on the diagonal holds its gradient (None) and the lower triangle of its curvature.
-_SLOPES = [(a, None) for a in range(SIDE)]
+_SLOPES: list[tuple[int, Any]] = [(a, None) for a in range(SIDE)]
 _DIAGONAL = [*_SLOPES, *((a, b) for a in range(SIDE) for b in range(a + 1))]
 _SQUARE = list(product(range(SIDE), repeat=2))
 

@@ -36,7 +36,7 @@ class Output(NamedTuple):
     slopes: Any  # Scratch: the slope and curvature of each entry of a panel.
     free: int
     curved: bool
-    summed: bool  # Whether the totals are wanted.
+    summed: Any  # Whether the totals are wanted.
 
 
 def _evaluate(
@@ -100,7 +100,7 @@ def _evaluate_stored(
         numbers = Lanes.constant(trace.builder, trace.dtype, range(eta.count))
         inside = numbers < trace.broadcast(count - place)
         terms = stored_terms(formula, x, weight, counted, eta, *extras)
-        return [np.where(inside, term, 0.0) for term in terms]
+        return [inside.choose(term, 0.0) for term in terms]
 
     runs = (count + (trace.lanes - 1)) // trace.lanes
     _evaluate(trace, rows, row, panel, runs * 0, runs, out, formula.n_totals, terms_of)
@@ -120,7 +120,7 @@ def _evaluate_zeros(
 ) -> None:
     def terms_of(place: Index, eta: Lanes, *extras: Lanes) -> list[Lanes]:
         wanted = is_zero.load(place, count=eta.count) > 0
-        return [np.where(wanted, term, 0.0) for term in formula.terms_at_zero(eta, *extras)]
+        return [wanted.choose(term, 0.0) for term in formula.terms_at_zero(eta, *extras)]
 
     _evaluate(trace, rows, row, panel, first, runs, out, formula.n_totals, terms_of)
 

@@ -223,7 +223,10 @@ def traced(routine: Callable[..., None]) -> Callable[..., None]:
             if isinstance(kind, types.Array):
                 return Buffer(trace, context.make_array(kind)(context, builder, value), kind)
             if isinstance(kind, types.BaseNamedTuple):
-                return kind.instance_class(*map(wrap, kind, cgutils.unpack_tuple(builder, value)))
+                fields: Any = kind
+                return fields.instance_class(
+                    *map(wrap, fields, cgutils.unpack_tuple(builder, value))
+                )
             if isinstance(kind, _ArithmeticType):
                 return kind.rebuild(trace, value)
             if isinstance(kind, types.Float):
