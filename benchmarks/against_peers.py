@@ -100,7 +100,7 @@ def real_cases(folder):
     yield Case("EBMF pbmc K=8", model, Y, "flashier", run, 87_856_000, 37)
 
 
-def measure(case, r, curves):
+def measure(case, r, curves, with_scikit_learn):
     print(f"\n{case.name}")
     quality, theirs, source = case.quality, case.recorded, "recorded"
     if case.run and r.has(case.peer):
@@ -126,7 +126,7 @@ def measure(case, r, curves):
     print(
         f"  peak memory: {peak / 1e6:.0f} MB above the input, {peak / nonzeros:.1f} bytes a nonzero"
     )
-    if isinstance(case.model, cf.PoissonNMF):
+    if isinstance(case.model, cf.PoissonNMF) and with_scikit_learn:
         run = partial(peers.scikit_learn, case.X, case.arguments["init"])
         trace, peak = run(30), peak_bytes(lambda: run(5))
         curves["scikit-learn"] = trace
@@ -157,12 +157,13 @@ def main():
     parser.add_argument("folder", nargs="?", type=Path)
     parser.add_argument("--only", nargs="+", default=[""], help="cases whose name holds a word")
     parser.add_argument("--rscript", default="Rscript")
+    parser.add_argument("--quick", action="store_true", help="leave out scikit-learn")
     parser.add_argument("--figure", type=Path, help="plot the Poisson cases' progress")
     options, curves = parser.parse_args(), {}
     warnings.simplefilter("ignore")
     for case in real_cases(options.folder) if options.folder else simulated_cases():
         if any(word in case.name for word in options.only):
-            measure(case, R(options.rscript), curves.setdefault(case.name, {}))
+            measure(case, R(options.rscript), curves.setdefault(case.name, {}), not options.quick)
     if options.figure:
         draw({name: traces for name, traces in curves.items() if "Poisson" in name}, options.figure)
 

@@ -15,10 +15,12 @@ import anndata
 import h5py
 import numpy as np
 import pandas as pd
+import psutil
 from harness import iteration_seconds, timed, watching_memory
 from scipy import sparse
 
 import countfactor as cf
+from countfactor.data.containers import as_matrix
 
 GENES, RANK, DEPTH, ROWS_AT_ONCE = 20_000, 10, 550, 10_000
 PROGRAMS = cf.simulate.poisson(1, GENES, RANK, depth=1).components
@@ -93,18 +95,20 @@ def on_dask(path, max_iter):
     report("disk, 2 threads", path, n_jobs=2)
     for workers in 1, 2:
         settings = {"n_workers": workers, "threads_per_worker": 1, "dashboard_address": None}
-        with LocalCluster(host="127.0.0.1", **settings) as cluster, Client(cluster) as client:
+        with LocalCluster(host="127.0.0.1", **settings) as cluster, Client(cluster):
             with h5py.File(path) as file:
                 lazy = anndata.experimental.read_elem_lazy(file["X"])
             cf.PoissonNMF(RANK, max_iter=1).fit(lazy[:8000], init=(init[0][:8000], init[1]))
-            before = sum(client.run(received).values())
             report(f"Dask, {workers} one-thread worker(s)", lazy)
-            moved = sum(client.run(received).values()) - before
-            print(f"  {moved / 1e6:.0f} MB moved between workers in all")
+            matrix = as_matrix(lazy)
+            traffic = [loopback_bytes(matrix, init, iterations) for iterations in (1, 1, 5)]
+            print(f"  {(traffic[2] - traffic[1]) / 4e6:.0f} MB of network traffic an iteration")
 
 
-def received(dask_worker):
-    return dask_worker.transfer_outgoing_bytes_total
+def loopback_bytes(matrix, init, iterations):
+    before = psutil.net_io_counters(pernic=True)["lo"].bytes_sent
+    cf.PoissonNMF(RANK, max_iter=iterations).fit(matrix, init=init)
+    return psutil.net_io_counters(pernic=True)["lo"].bytes_sent - before
 
 
 def main():

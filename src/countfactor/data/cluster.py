@@ -2,13 +2,14 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from itertools import pairwise
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
-from distributed import Client, default_client
+from distributed import Client, Future, default_client
 
 from countfactor.data.block import MemoryBlock
 from countfactor.data.entries import Entries
@@ -17,7 +18,7 @@ from countfactor.data.pieces import pieces, runs_of_equal_cost
 from countfactor.data.runner import PerBlock, Runner
 from countfactor.data.validation import Places, numeric
 
-_FAN_IN = 4
+_FAN_IN, _FEW_BLOCKS = 4, 16
 # The number of blocks is a multiple of this where the chunks allow, to share out evenly. It does
 # not follow the cluster's size, so that the answer does not either.
 _BLOCK_MULTIPLE = 8
@@ -48,22 +49,43 @@ class ClusterRunner(Runner):
     """Values are futures. Nothing is scattered, so whatever a lost worker held can be remade."""
 
     client: Client
+    # The worker that each block belongs on. Without it, a block that an idle worker once took
+    # would stay there, and every later pass would wait for the one with more blocks.
+    homes: WeakKeyDictionary[Future, str] = field(default_factory=WeakKeyDictionary)
     resident = False
 
     def derive(self, work: Callable[..., Entries], *each: PerBlock, **shared: Any) -> PerBlock:
         return self.map(MemoryBlock, self.map(work, *each, **shared))
 
     def map(self, work: Callable[..., Any], *each: PerBlock, **shared: Any) -> PerBlock:
-        # One task holds what the blocks share, so that it travels to each worker once.
-        job = self.client.submit(_same, _Sealed((work, shared)), pure=False)
-        return self.client.map(_call, [job] * len(each[0]), *each, pure=False, key=work.__name__)
+        job: Any = _Sealed((work, shared))
+        if len(each[0]) > _FEW_BLOCKS:
+            # One task holds what the blocks share, so that it travels to each worker once.
+            job = self.client.submit(_same, job, pure=False)
+        tasks = [(job, *arguments) for arguments in zip(*each, strict=True)]
+        homes = [self.homes.get(first) if isinstance(first, Future) else None for first in each[0]]
+        return self.submit(_call, tasks, homes, work.__name__)
 
-    def total(self, work: Callable[..., Any], *each: PerBlock, **shared: Any) -> Any:
+    def submit(self, work: Any, tasks: list[tuple], homes: list[Any], name: str) -> list[Future]:
+        """Run `work` on each tuple of arguments, at its home if that worker is still there."""
+        futures = {}
+        for home in dict.fromkeys(homes):
+            places = [place for place, wanted in enumerate(homes) if wanted == home]
+            hint = {"workers": home, "allow_other_workers": True} if home else {}
+            arguments = zip(*(tasks[place] for place in places), strict=True)
+            submitted = self.client.map(work, *map(list, arguments), pure=False, key=name, **hint)
+            futures.update(zip(places, submitted, strict=True))
+            self.homes.update(dict.fromkeys(submitted if home else [], home))
+        return [futures[place] for place in range(len(tasks))]
+
+    def total(
+        self, work: Callable[..., Any], *each: PerBlock, then: Any = None, **shared: Any
+    ) -> Any:
         parts = self.map(work, *each, **shared)
-        while len(parts) > 1:
+        while len(parts) > _FAN_IN:
             groups = [parts[start : start + _FAN_IN] for start in range(0, len(parts), _FAN_IN)]
             parts = self.client.map(_added, groups, pure=False)
-        return parts[0].result()
+        return self.client.submit(_added, parts, _Sealed(then or _same), pure=False).result()
 
     def scatter(self, values: Sequence[Any]) -> PerBlock:
         return self.client.map(_opened, [_Sealed(value) for value in values], pure=False)
@@ -72,8 +94,9 @@ class ClusterRunner(Runner):
         return self.client.gather(list(values))
 
 
-def _added(parts: list[Any]) -> Any:
-    return reduce(operator.add, parts)
+def _added(parts: list[Any], then: _Sealed | None = None) -> Any:
+    found = reduce(operator.add, parts)
+    return found if then is None else then.value(found)
 
 
 def active_client() -> Client | None:
@@ -103,16 +126,8 @@ def cluster_matrix(
     groups = runs_of_equal_cost(cost, cost[-1] / count + 1)
     workers = sorted(client.nthreads()) or [None]
     # Neighbouring blocks share a worker, so the first levels of a sum need no network.
-    blocks = [
-        client.submit(
-            _joined,
-            runs[group],
-            pure=False,
-            workers=workers[position * len(workers) // len(groups)],
-            allow_other_workers=workers[0] is not None,
-        )
-        for position, group in enumerate(groups)
-    ]
+    homes = [workers[place * len(workers) // len(groups)] for place in range(len(groups))]
+    blocks = runner.submit(_joined, [(runs[group],) for group in groups], homes, "block")
     rows = [np.arange(edges[group.start], edges[group.stop]) for group in groups]
     return Matrix(X.shape, blocks, rows, runner, places.sample_names, places.feature_names)
 

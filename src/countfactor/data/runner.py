@@ -33,9 +33,13 @@ class Runner:
     def map(self, work: Callable[..., Any], *each: PerBlock, **shared: Any) -> PerBlock:
         return [work(*args, **shared) for args in zip(*each, strict=True)]
 
-    def total(self, work: Callable[..., Any], *each: PerBlock, **shared: Any) -> Any:
-        """The sum of the results, always added in the same order."""
-        return reduce(operator.add, (work(*args, **shared) for args in zip(*each, strict=True)))
+    def total(
+        self, work: Callable[..., Any], *each: PerBlock, then: Any = None, **shared: Any
+    ) -> Any:
+        """The sum of the results, always added in the same order, or `then` of that sum."""
+        results = (work(*args, **shared) for args in zip(*each, strict=True))
+        found = reduce(operator.add, results)
+        return found if then is None else then(found)
 
     def scatter(self, values: Sequence[Any]) -> PerBlock:
         return list(values)

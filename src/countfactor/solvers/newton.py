@@ -17,6 +17,9 @@ from countfactor.solvers.driver import Ascent, Pace, Schedule, climb
 from countfactor.solvers.parameters import Columns, Parameters, Placed
 from countfactor.solvers.passes import Passes
 
+# The loss of each row of a block, and the factors that it should move to.
+Proposal = tuple[Values, Values]
+
 
 class Nuisance(Protocol):
     """Parameters other than the factors, improved now and then with the factors held fixed."""
@@ -37,7 +40,7 @@ class Iterate:
     objective: float
     # The pass that finds the objective also finds the rows' next step, so it is kept.
     proposed_rows: PerBlock
-    # The rows before extrapolation, whose change is the direction of the next push.
+    # The proposal that the rows were pushed on from. Its change gives the next push.
     plain_rows: PerBlock
     nuisance_losses: tuple[float, ...]
     steps: int = 0
@@ -56,7 +59,7 @@ class Newton:
     def start(self, parameters: Parameters) -> Iterate:
         placed = self.passes.place(parameters)
         losses = tuple(nuisance.loss(self.passes, placed) for nuisance in self.nuisances)
-        return self.evaluated(placed, self.passes.matrix.runner.map(_factors, placed.rows), losses)
+        return self.evaluated(placed, self.passes.matrix.runner.map(_staying, placed.rows), losses)
 
     def advance(self, state: Iterate, pace: Pace) -> Iterate:
         """Step the rows and push them on, then step the columns.
@@ -65,8 +68,9 @@ class Newton:
         momentum, which is unstable beyond ½ and has one iteration in five rejected.
         """
         passes, runner, columns = self.passes, self.passes.matrix.runner, state.placed.columns
-        rows, rule = state.placed.rows, self.row_rule
-        plain = runner.map(_shortened, rows, state.proposed_rows, pace=pace)
+        rows, plain, rule = state.placed.rows, state.proposed_rows, self.row_rule
+        if pace.length < 1:
+            plain = runner.map(_shortened, rows, plain, length=pace.length)
         rows = runner.map(_pushed, rows, plain, state.plain_rows, pace=pace, rule=rule)
         proposed = passes.column_step(self.likelihood, Placed(rows, columns), self.column_rule)
         if self.likelihood.reach < np.inf:
@@ -103,9 +107,8 @@ class Newton:
 
     def with_rows_stepped(self, state: Iterate) -> Iterate:
         """Half an iteration: the rows take their proposed step and the columns stay."""
-        runner, rows, pace = self.passes.matrix.runner, state.placed.rows, Pace()
-        plain = runner.map(_shortened, rows, state.proposed_rows, pace=pace)
-        rows = runner.map(_pushed, rows, plain, plain, pace=pace, rule=self.row_rule)
+        runner, plain = self.passes.matrix.runner, state.proposed_rows
+        rows = runner.map(_pushed, state.placed.rows, plain, plain, pace=Pace(), rule=self.row_rule)
         return self.evaluated(replace(state.placed, rows=rows), plain, state.nuisance_losses)
 
     def run(self, parameters: Parameters, iterations: int, tol: float = 0.0) -> Parameters:
@@ -116,7 +119,7 @@ class Newton:
 
 def row_step(
     backend: Backend, pairing: Pairing, likelihood: Likelihood, rule: StepRule
-) -> tuple[Values, Values]:
+) -> Proposal:
     """Each row's penalised loss where it is now, and where it should go next."""
     current = pairing.own.factors
     loss, proposed = backend.step(likelihood, [pairing], rule)
@@ -147,11 +150,11 @@ def _spread(side: Side) -> Values:
     return np.abs(side.factors).max(axis=0)
 
 
-def _factors(side: Side) -> Values:
-    return side.factors
+def _staying(side: Side) -> Proposal:
+    return None, side.factors
 
 
-def _summed_loss(proposal: tuple[Values, Values]) -> float:
+def _summed_loss(proposal: Proposal) -> float:
     return float(proposal[0].sum())
 
 
@@ -159,14 +162,14 @@ def _between(current: Values, proposed: Values, length: float) -> Values:
     return proposed if length == 1 else current + length * (proposed - current)
 
 
-def _shortened(side: Side, proposal: tuple[Values, Values], pace: Pace) -> Values:
-    return _between(side.factors, proposal[1], pace.length)
+def _shortened(side: Side, proposal: Proposal, length: float) -> Proposal:
+    return proposal[0], _between(side.factors, proposal[1], length)
 
 
-def _pushed(side: Side, plain: Values, previous: Values, pace: Pace, rule: StepRule) -> Side:
+def _pushed(side: Side, plain: Proposal, previous: Proposal, pace: Pace, rule: StepRule) -> Side:
     if not pace.momentum:
-        return replace(side, factors=plain)
-    pushed = extrapolated(plain, previous, pace.momentum, positive=rule.floor > -np.inf)
+        return replace(side, factors=plain[1])
+    pushed = extrapolated(plain[1], previous[1], pace.momentum, positive=rule.floor > -np.inf)
     return replace(side, factors=np.maximum(pushed, rule.floor, out=pushed))
 
 

@@ -1,7 +1,7 @@
 """The block operations applied to a whole matrix, wherever its blocks are."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -102,10 +102,8 @@ class Passes:
         if self.matrix.runner.resident:
             pairings = [*self._column_pairings(placed), *extra]
             return self.backend.step(formula, pairings, rule, scored=False)[1]
-        sums = self._column_sums(formula, placed, rule.free, 2)
-        if extra:
-            sums += self.backend.sums(formula, extra, rule.free, 2)
-        return self.backend.solve(sums, placed.columns.factors, rule)
+        solve = partial(_solved, self.backend, formula, placed.columns.factors, rule, extra)
+        return self._column_sums(formula, placed, rule.free, 2, then=solve)
 
     def with_matrix(self, matrix: Matrix) -> Self:
         """The same passes over a matrix derived from this one."""
@@ -123,13 +121,20 @@ class Passes:
         return [_column_pairing(block, rows, code, placed.columns) for block, rows, code in blocks]
 
     def _column_sums(
-        self, formula: Formula, placed: Placed, free: int, order: int, batch: int | None = None
-    ) -> Sums:
+        self,
+        formula: Formula,
+        placed: Placed,
+        free: int,
+        order: int,
+        batch: int | None = None,
+        then: Any = None,
+    ) -> Any:
         if self.matrix.runner.resident:
             return self.backend.sums(formula, self._column_pairings(placed, batch), free, order)
         return self.matrix.runner.total(
             _block_column_sums,
             *self._blocks(placed, batch),
+            then=then,
             backend=self.backend,
             columns=placed.columns,
             formula=formula,
@@ -163,6 +168,14 @@ def _block_column_sums(
     block: Block, rows: Side, batch: int, *, backend: Backend, columns: Columns, **options: Any
 ) -> Sums:
     return backend.sums(pairings=[_column_pairing(block, rows, batch, columns)], **options)
+
+
+def _solved(
+    backend: Backend, formula: Formula, factors: Values, rule: StepRule, extra: Any, sums: Sums
+) -> Values:
+    if extra:
+        sums += backend.sums(formula, extra, rule.free, 2)
+    return backend.solve(sums, factors, rule)
 
 
 def _on_host(backend: Backend, sums: Sums, free: int) -> tuple[np.ndarray, np.ndarray]:

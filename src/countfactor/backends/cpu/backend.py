@@ -9,7 +9,7 @@ import numpy as np
 from countfactor.backends.cpu import row_solve, tables
 from countfactor.backends.cpu.compilation import jit_variant
 from countfactor.backends.cpu.lanes import lane_count
-from countfactor.backends.cpu.memory import aligned, plain, workspace
+from countfactor.backends.cpu.memory import aligned, plain, reusable, workspace
 from countfactor.backends.cpu.panels import layout, padded
 from countfactor.backends.cpu.summation import Summation, widened
 from countfactor.backends.cpu.threads import run_all
@@ -74,7 +74,7 @@ class CpuBackend(Backend):
         loss, solved = np.empty(len(factors)), np.empty(factors.shape, factors.dtype)
 
         def work(span: slice, parts: list[Summation], rows: np.ndarray) -> None:
-            sums = _zero_sums(formula, rows, layout(rule.free, 2)[1])
+            sums = _zero_sums(formula, rows, layout(rule.free, 2)[1], reusable)
             for part in parts:
                 part.add(span, rows, sums, scored)
             loss[span] = sums.totals[:, 0]
@@ -132,8 +132,8 @@ class CpuBackend(Backend):
         return runs_of_equal_cost(tasks, tasks[-1] / padded(int(count), self.threads) * 1.000001)
 
 
-def _zero_sums(formula: Formula, factors: np.ndarray, width: int) -> Sums:
-    derivatives = aligned((len(factors), width), factors.dtype)
+def _zero_sums(formula: Formula, factors: np.ndarray, width: int, allocate: Any = aligned) -> Sums:
+    derivatives = allocate((len(factors), width), factors.dtype)
     derivatives.fill(0)
     return Sums(np.zeros((len(factors), formula.n_totals)), derivatives)
 

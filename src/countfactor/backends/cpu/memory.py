@@ -8,7 +8,7 @@ import numpy as np
 
 from countfactor.backends.cpu.lanes import REGISTER_BYTES
 
-_MOST_KEPT = 64
+_MOST_KEPT, _REUSED_BYTES = 64, 1 << 23
 _local = threading.local()
 
 
@@ -29,6 +29,16 @@ def workspace(name: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         kept[key] = aligned(shape, dtype)
         kept[key].fill(1)
     return kept[key]
+
+
+def reusable(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Like `aligned`, valid until this thread's next call. Fresh pages cost a fault each."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size > _REUSED_BYTES:
+        return aligned(shape, dtype)
+    if len(getattr(_local, "reused", ())) <= size:
+        _local.reused = aligned((size + size // 8 + 1,), np.uint8)
+    return np.ndarray(shape, dtype, _local.reused)
 
 
 def plain(array: np.ndarray, dtype: Any) -> np.ndarray:
