@@ -35,8 +35,12 @@ class Case:
     recorded: float | None = None
     arguments: dict = field(default_factory=dict)
 
-    def fit(self, max_iter=1000):
-        return self.model.set_params(max_iter=max_iter).fit(self.X, **self.arguments)
+    most_iterations: int = 1000
+
+    def fit(self, max_iter=None):
+        return self.model.set_params(max_iter=max_iter or self.most_iterations).fit(
+            self.X, **self.arguments
+        )
 
     def objectives(self, model):
         """The history, and the returned fit's value, on the peer's scale."""
@@ -77,7 +81,9 @@ def real_cases(folder):
     run = partial(peers.log1pnmf, X=pbmc, rank=6)
     yield Case("Log1pNMF pbmc K=6", cf.Log1pNMF(6), pbmc, "log1pNMF", run, -8_690_304, 75)
     run = partial(peers.fastglmpca, X=pbmc, rank=6)
-    yield Case("GLMPCA pbmc K=6", cf.GLMPCA(6, penalty=0), pbmc, "fastglmpca", run, -8_584_769, 280)
+    # Without a penalty there is no optimum to converge to.
+    model = cf.GLMPCA(6, penalty=0)
+    yield Case("GLMPCA pbmc K=6", model, pbmc, "fastglmpca", run, -8_584_769, 280, {}, 30)
     study, model = (
         np.load(folder / "reference" / "nb_study.npz")["X"],
         cf.NegativeBinomialNMF(3, dispersion=10),
@@ -111,7 +117,7 @@ def measure(case, r, curves, with_scikit_learn):
     seconds, whole = timed(case.fit)
     values = case.objectives(whole)
     curves["countfactor"] = np.c_[whole.history_.seconds, values[:-1]]
-    print(f"  converged: {seconds:.2f} s, {whole.n_iter_} iterations, objective {values[-1]:,.1f}")
+    print(f"  whole fit: {seconds:.2f} s, {whole.n_iter_} iterations, objective {values[-1]:,.1f}")
     quality = quality or values[-1] - 1e-5 * abs(values[-1])
     if values[-1] < quality:
         print(f"  never reaches {quality:,.1f}")

@@ -25,7 +25,7 @@ from countfactor.data.pieces import runs_of_equal_cost
 _LEAST_TASK, _MOST_TASK = 1.5e5, 2e7
 _TASKS_PER_THREAD = 2
 # Numbers that one task may hold as derivatives, and entries that it may convert.
-_TASK_DERIVATIVES, _TASK_ENTRIES = 1 << 19, 1 << 20
+_TASK_DERIVATIVES, _TASK_ENTRIES = 1 << 19, 1 << 18
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,8 @@ class CpuBackend(Backend):
         rows = np.arange(len(factors) + 1)
         cost: Any = sum(part.cost(rows) for part in parts) * weight
         memory = rows * (width / _TASK_DERIVATIVES)
-        memory += sum(part.entries.indptr / len(parts) for part in parts) / _TASK_ENTRIES
+        if any(part.converts for part in parts):
+            memory += sum(part.entries.indptr / len(parts) for part in parts) / _TASK_ENTRIES
         spans = self._spans(cost, memory)
         run_all(lambda span: work(span, parts, widened(factors[span], depth)), spans, self.threads)
 

@@ -49,6 +49,12 @@ class Summation:
         else:
             self._prepare_dense_panel()
 
+    @property
+    def converts(self) -> bool:
+        """Whether a task has to copy its entries to another precision."""
+        arrays = self.entries.values, self.entries.weights
+        return any(array is not None and array.dtype != self.dtype for array in arrays)
+
     def cost(self, rows: Any) -> Any:
         """Roughly the work on so many first rows, in visits of an entry."""
         zeros = 0.0 if self.formula.sparse else self.entries.width / 2
