@@ -5,11 +5,11 @@ python benchmarks/interpret.py large [ROWS] [LIMIT]  time and memory on ROWS × 
 """
 
 import sys
-import time
-import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from harness import peak_bytes, timed
 from scipy import sparse
 
 import countfactor as cf
@@ -20,12 +20,7 @@ RANK = 6
 def seconds(work, repeats=3):
     """The median time, after one call that loads the kernels."""
     work()
-    times = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - started)
-    return float(np.median(times))
+    return timed(work, repeats)[0]
 
 
 def variable_genes(X, count=2000):
@@ -69,11 +64,7 @@ def large(rows="200000", limit=None):
     X, model = wide_counts(int(rows)), cf.PoissonNMF(10, memory_limit=limit)
     print(f"{X.shape[0]:,} × {X.shape[1]:,}, {X.nnz:,} nonzeros")
     for name, work in ("fit", lambda: model.fit(X)), ("markers", lambda: cf.markers(model, X)):
-        tracemalloc.start()
-        started = time.perf_counter()
-        work()
-        elapsed, peak = time.perf_counter() - started, tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
+        elapsed, peak = timed(partial(peak_bytes, work))
         print(f"{name:8} {elapsed:.1f} s, allocating at most {peak / 1e6:,.0f} MB", flush=True)
 
 

@@ -8,22 +8,17 @@ are recorded ones (2 cores, AMD Zen 5), so the ratios hold on such a machine onl
 
 import sys
 from pathlib import Path
-from time import perf_counter
 
 import anndata
 import numpy as np
 import pandas as pd
+from harness import timed
 
 import countfactor as cf
 
 
 def report(name, X, *, recorded=None, repeats=5, **settings):
-    seconds = []
-    for _ in range(1 + repeats):  # The first call loads the compiled kernels.
-        start = perf_counter()
-        estimate = cf.estimate_rank(X, **settings)
-        seconds.append(perf_counter() - start)
-    median = np.median(seconds[1:])
+    median, estimate = timed(lambda: cf.estimate_rank(X, **settings), repeats)
     against = f", {recorded / median:.0f}× dimension's recorded {recorded} s" if recorded else ""
     print(f"{name}: {estimate} in {median:.3f} s{against}")
 
