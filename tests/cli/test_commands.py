@@ -60,7 +60,8 @@ def test_every_model(cells, run, no_report, name):
 
 
 def test_reader_options_reach_the_reader(cells, run, no_report):
-    counts = cells.to_df().T.rename(columns={"cell_0": "é"}).replace(0, np.nan)
+    counts = pd.DataFrame(cells.X.toarray().T, cells.var_names, cells.obs_names)
+    counts = counts.rename(columns={"cell_0": "é"}).replace(0, np.nan)
     counts.to_csv("table.csv", sep=";", decimal=",", encoding="cp1252")
     run(FIT)
     options = "--transpose --encoding cp1252 --decimal , --empty zero --header --row-names"

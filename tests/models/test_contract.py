@@ -39,6 +39,11 @@ def test_scikit_learns_checks(make):
         check(type(model).__name__, model)
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_scikit_learns_checks_with_more_factors_than_features():
+    estimator_checks.check_estimator(cf.PoissonNMF())
+
+
 @each_variant
 def test_the_log_likelihood_is_that_of_the_returned_fit(make):
     rng = np.random.default_rng(0)
@@ -198,6 +203,8 @@ def test_progress_is_shown_on_request_only(capsys):
         (cf.GLMPCA(2, family="normal"), {}, "family"),
         (cf.GLMPCA(2), {"covariates": np.ones(5)}, "60 rows"),
         (cf.PoissonNMF(2), {"X": 0 * X}, "all zero"),
+        (cf.PoissonNMF(2), {"X": sparse.csr_array((3, 2**33))}, "limit is 500,000,000"),
+        (cf.PoissonNMF(1000), {"X": sparse.csr_array((3, 4 * 10**8))}, "GB of memory"),
         (cf.PoissonNMF(2), {"X": X[:0]}, "0 sample"),
         (cf.PoissonNMF(2), {"init": (np.ones((60, 2)), np.ones((80, 2)))}, r"shape \(2, 80\)"),
         (cf.PoissonNMF(2), {"init": (-np.ones((60, 2)), np.ones((2, 80)))}, "row 0, column 0"),

@@ -55,7 +55,9 @@ def test_an_absent_layer_lists_the_others(store):
 def test_other_matrices_are_not_read(store, tmp_path):
     path = tmp_path / store.name
     if store.is_dir():
-        (shutil.copytree(store, path) / "X/0.0").write_bytes(b"damaged")
+        # The first chunk, in version 2 of Zarr's format or in version 3.
+        chunks = (shutil.copytree(store, path) / "X").rglob("0*")
+        next(chunk for chunk in chunks if chunk.is_file()).write_bytes(b"damaged")
     else:
         with h5py.File(shutil.copy(store, path), "r+") as root:
             del root["layers/by_column/data"]

@@ -18,7 +18,7 @@ from countfactor.data.runner import Runner
 from countfactor.data.scratch import ScratchRunner, read_ahead
 from countfactor.data.validation import Places, numeric
 
-_RECHUNKED_ROWS = 10_000
+MOST_LINES, _RECHUNKED_ROWS = 500_000_000, 10_000
 
 
 def as_matrix(
@@ -36,6 +36,8 @@ def as_matrix(
         return X
     values, places = _unwrap(X)
     values, size = _checked_array(values), block_entries(memory_limit)
+    if max(values.shape) > MOST_LINES:
+        raise ValueError(f"X has the shape {values.shape}; the limit is {MOST_LINES:,} each way.")
     if weights is not None:
         weights = _unwrap(weights)[0]
         if np.shape(weights) != values.shape:

@@ -36,3 +36,13 @@ def block_entries(limit: Any) -> int:
         if limit is None
         else min(BLOCK_ENTRIES, limit_in_bytes(limit) // _WORKING_BYTES)
     )
+
+
+def require_room_for_factors(shape: tuple[int, int], rank: int) -> None:
+    """A fit holds the factors about three times over, in float64, and several more vectors."""
+    needed, available = 8 * sum(shape) * (3 * rank + 8), psutil.virtual_memory().total
+    if needed > available:
+        raise ValueError(
+            f"{rank:,} factors of a {shape[0]:,} × {shape[1]:,} matrix need about "
+            f"{needed / 1e9:,.0f} GB of memory, and this machine has {available / 1e9:,.0f} GB."
+        )

@@ -18,6 +18,7 @@ from countfactor.backends.blas import serial_blas
 from countfactor.checks import require_integer, require_number
 from countfactor.data.containers import as_matrix
 from countfactor.data.matrix import Matrix
+from countfactor.data.memory_limit import require_room_for_factors
 from countfactor.models.arguments import Start, checked_start, positions
 from countfactor.models.feature_matching import match_features, text_names
 from countfactor.models.observations import Observations
@@ -238,6 +239,7 @@ class Factorization(
 
     def _observe(self, X: Any, weights: Any, size_factors: Any, batch: Any) -> Observations:
         backend, matrix = select_backend(self.device, self.n_jobs), self._matrix(X, weights)
+        require_room_for_factors(matrix.shape, int(self.n_components))
         sizes = None if size_factors is None else checked_size_factors(size_factors, matrix)
         codes, labels = (None, None) if batch is None else coded_batches(batch, matrix)
         marginals = Marginals(Passes.over(matrix, backend, codes))
