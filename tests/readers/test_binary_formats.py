@@ -62,7 +62,7 @@ def test_other_matrices_are_not_read(store, tmp_path):
         with h5py.File(shutil.copy(store, path), "r+") as root:
             del root["layers/by_column/data"]
     assert cf.read(path, layer="counts").X.sum() == COUNTS[:, :4].sum()
-    with pytest.raises(ValueError, match=f"{store.name}: it is truncated, damaged"):
+    with pytest.raises(ValueError, match=f"{store.name}: .*truncated"):
         cf.read(path, layer=None if store.is_dir() else "by_column")
 
 

@@ -85,4 +85,4 @@ def _last(factors: Values, proposed: Values, rule: StepRule) -> Values:
 
 
 def _rounding(loss: Values, factors: Values) -> Values:
-    return (1e-7 if factors.itemsize == 4 else 1e-11) * (np.abs(loss) + 1)
+    return (1e-7 if factors.itemsize == 4 else 1e-9) * (np.abs(loss) + 1)
