@@ -8,7 +8,9 @@ from countfactor.solvers.newton import Iterate, Newton
 from countfactor.solvers.parameters import Parameters
 from countfactor.solvers.scaling import balanced, factor_sums
 
-_SURPLUS_ITERATIONS, _ITERATIONS_PER_MERGE, _SHORTLIST = 10, 2, 8
+# Iterations with the surplus, and pairs tried for each merge. Squared error, whose steps are
+# exact, ends as low with less of both.
+_EFFORT, _QUADRATIC_EFFORT, _ITERATIONS_PER_MERGE = (10, 8), (5, 2), 2
 # A feature is rare if it is in so few rows that each of them bends it towards itself.
 _RARE_ROWS, _LEAST_RARE_SHARE = 20, 0.01
 
@@ -25,10 +27,12 @@ def searched(newton_at: Callable[[int], Newton], parameters: Parameters, rank: i
     nothing has to be joined, and the splits are then easy to find.
     """
     surplus = parameters.rows.factors.shape[1]
-    parameters = newton_at(surplus).run(parameters, _SURPLUS_ITERATIONS)
+    newton = newton_at(surplus)
+    iterations, shortlist = _EFFORT if newton.likelihood.curved_by_count else _QUADRATIC_EFFORT
+    parameters = newton.run(parameters, iterations)
     for fewer in range(surplus - 1, rank - 1, -1):
         newton = newton_at(fewer)
-        parameters = _best_merge(newton, parameters)
+        parameters = _best_merge(newton, parameters, shortlist)
         if fewer > rank:
             parameters = newton.run(parameters, _ITERATIONS_PER_MERGE)
     return parameters
@@ -78,10 +82,10 @@ def forget_rare(newton: Newton, rare: np.ndarray, state: Iterate) -> Iterate:
     return newton.with_rows_stepped(newton.start(parameters.with_factors(rows, columns)))
 
 
-def _best_merge(newton: Newton, parameters: Parameters) -> Parameters:
+def _best_merge(newton: Newton, parameters: Parameters, shortlist: int) -> Parameters:
     rows, columns = parameters.tables
     passes, best, least = newton.passes, parameters, None
-    for pair in merge_candidates(rows, columns, _SHORTLIST):
+    for pair in merge_candidates(rows, columns, shortlist):
         candidate = parameters.with_factors(*merged(rows, columns, pair))
         loss = passes.total(newton.likelihood, passes.place(candidate))
         if least is None or loss < least:
