@@ -68,7 +68,7 @@ class ClusterRunner(Runner):
 
     def submit(self, work: Any, tasks: list[tuple], homes: list[Any], name: str) -> list[Future]:
         """Run `work` on each tuple of arguments, at its home if that worker is still there."""
-        futures = {}
+        futures: dict[int, Future] = {}
         for home in dict.fromkeys(homes):
             places = [place for place, wanted in enumerate(homes) if wanted == home]
             hint = {"workers": home, "allow_other_workers": True} if home else {}
