@@ -49,6 +49,19 @@ def truth_wins(X, family, rank, seed):
     return baseline or table.index[0] == (family, rank)
 
 
+def beats_other_families(X, family, rank, seed):
+    """Whether, on that same mask, it also beats the rest of the families that `auto` searches."""
+    settings = {"tol": 1e-5, "n_jobs": 1, "verbose": False}
+    models = {
+        "truth": getattr(cf, family)(rank, **settings),
+        "log": cf.LogEBMF(rank + 1, **settings),
+    }
+    for k, noise in itertools.product({max(1, rank - 1), rank}, ("poisson", "negative_binomial")):
+        models[f"{noise} {k}"] = cf.GLMPCA(k, family=noise, **settings)
+    scores = cf.compare(X, models, random_state=seed).table["score"]
+    return bool(scores[list(models)].idxmax() == "truth")
+
+
 def run_case(seed):
     rank, depth, family = CASES[seed]
     X = FAMILIES[family](*SHAPE, rank, depth=DEPTHS[depth], random_state=seed).X
@@ -63,6 +76,7 @@ def run_case(seed):
         "chosen": type(model).__name__,
         "chosen_rank": model.n_components_,
         "truth_wins": truth_wins(X, family, rank, seed + 1),
+        "beats_others": beats_other_families(X, family, rank, seed + 1),
         "seconds": round(seconds, 2),
     }
 
@@ -89,6 +103,8 @@ def table(arguments):
         print(f"\nWhere the truth {'wins' if wins else 'loses'}:\n{counts.astype(int)}")
         missed = part[~(part["family"] & part["exact"])]
         print(missed[["seed", "truth", "depth", "rank", "chosen", "chosen_rank"]].to_string())
+    clear = cases[cases["truth_wins"] & cases["beats_others"]]
+    print(f"\nWhere it also beats GLMPCA and LogEBMF:\n{clear[['cases', *marks]].sum()}")
 
 
 def noise(arguments):
