@@ -88,7 +88,7 @@ def with_source(command: Callable[..., None]) -> Any:
 
 def labels(adata: "AnnData", column: str | None, option: str) -> "Series | None":
     """The column of `obs` that an option names."""
-    from countfactor.data.readers.messages import listed
+    from countfactor.checks import listed
 
     if column is None:
         return None

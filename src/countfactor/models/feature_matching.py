@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from countfactor.checks import listed
 from countfactor.data.matrix import Matrix
 
 # New data must have this share of the model's features, or features with that share of its counts.
@@ -41,13 +42,13 @@ def match_features(
     if len(repeated):
         raise ValueError(
             f"Features cannot be matched by name, because these are repeated: "
-            f"{_listed(repeated.unique())}. Make the names unique, or use ids."
+            f"{listed(repeated.unique(), 10)}. Make the names unique, or use ids."
         )
     if present.mean() < LEAST_FEATURES and means[present].sum() < LEAST_COUNTS * means.sum():
         raise ValueError(
             f"Too little overlap: only {present.sum():,} of the model's {n_fitted:,} features are "
             f"in X. It needs {LEAST_FEATURES:.0%} of them, or those with {LEAST_COUNTS:.0%} of "
-            f"the counts. Absent: {_listed(fitted[~present])}. X has: {_listed(new)}."
+            f"the counts. Absent: {listed(fitted[~present], 10)}. X has: {listed(new, 10)}."
         )
     columns = np.flatnonzero(known)[new[known].get_indexer(fitted[present])]
     return matrix.take_columns(columns), np.flatnonzero(present)
@@ -57,8 +58,3 @@ def _by_position(names: np.ndarray, fitted: np.ndarray) -> bool:
     if np.array_equal(names, fitted):
         return True
     return are_unnamed(names) and (are_unnamed(fitted) or not pd.Index(fitted).isin(names).any())
-
-
-def _listed(names: pd.Index, most: int = 10) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + more

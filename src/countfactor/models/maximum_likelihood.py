@@ -86,9 +86,9 @@ class MaximumLikelihood(Factorization):
         if init is not None:
             start = self._given_start(data, init)
         else:
-            sample, rows = data.sample(rng, least_rows=200 * int(self.n_components))
+            sample = data.sample(rng, least_rows=200 * int(self.n_components))
             start = self._default_start(sample, rng)
-            if rows is not None:
+            if sample is not data:
                 start = self._extended(data, sample, start)
         state = newton.start(start.astype(data.dtype))
         if not np.isfinite(state.objective):

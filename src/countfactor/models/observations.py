@@ -62,12 +62,12 @@ class Observations:
         summary = self.matrix.summary
         return summary.total / max(1, summary.stored - summary.missing)
 
-    def sample(self, rng: np.random.Generator, least_rows: int) -> tuple[Self, np.ndarray | None]:
-        """A random share of the rows, in memory, and which they are; None stands for all."""
+    def sample(self, rng: np.random.Generator, least_rows: int) -> Self:
+        """A random share of the rows, in memory; or these, if a share would save little."""
         n, stored = self.matrix.shape[0], self.matrix.summary.stored
         count = max(least_rows, int(n * SAMPLE_ENTRIES / max(stored, 1)))
         if 2 * count > n:
-            return self, None
+            return self
         rows = np.sort(rng.choice(n, count, replace=False))
 
         def taken(per_row: np.ndarray | None) -> np.ndarray | None:
@@ -75,10 +75,9 @@ class Observations:
 
         matrix = self.matrix.take_rows(rows).in_memory()
         passes = Passes.over(matrix, self.passes.backend, taken(self.passes.batches))
-        sample = replace(
+        return replace(
             self,
             marginals=Marginals(passes),
             size_factors=taken(self.size_factors),
             covariates=self.covariates and self.covariates.take(rows),
         )
-        return sample, rows

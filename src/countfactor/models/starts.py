@@ -77,12 +77,13 @@ def _from_shares(
     products = Products(matrix, data.passes.backend)
     if data.exploring:
         shares = rng.dirichlet(np.ones(rank), matrix.shape[0])
+    elif likelihood.curved_by_count:
+        shares = spectral_shares(products, data.depths, means, rank, rng)
     else:
         # Squared error weighs every entry alike, so its spectrum is that of the matrix as it is.
-        totals = (
-            t if likelihood.curved_by_count else np.ones(len(t)) for t in (data.depths, means)
+        shares = spectral_shares(
+            products, np.ones_like(data.depths), np.ones_like(means), rank, rng
         )
-        shares = spectral_shares(products, next(totals), next(totals), rank, rng)
     columns = products.transposed_times(shares) / (data.depths @ shares)
     rows = Side(shares * data.relative_depths[:, None], data.size_factors)
     start = Parameters(rows, Columns(np.maximum(columns, floor(data)), None, ratios))

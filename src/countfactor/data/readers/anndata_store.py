@@ -14,8 +14,8 @@ import zarr
 from anndata.io import read_elem, sparse_dataset, write_elem
 from scipy import sparse
 
+from countfactor.checks import listed
 from countfactor.data.readers.assembly import assemble, checked_csr, require_memory
-from countfactor.data.readers.messages import listed
 
 # A dense matrix of more entries than this is read in runs of this many, into CSR.
 DENSE_ENTRIES = 1 << 24

@@ -9,9 +9,10 @@ from typing import Any, Literal
 
 from anndata import AnnData
 
+from countfactor.checks import listed
 from countfactor.data.readers import anndata_store
 from countfactor.data.readers.matrix_market import read_folder, read_matrix_market
-from countfactor.data.readers.messages import listed, log, naming
+from countfactor.data.readers.messages import log, naming
 from countfactor.data.readers.numpy_file import read_numpy
 from countfactor.data.readers.table import read_table
 from countfactor.data.readers.tenx_hdf5 import read_tenx_hdf5

@@ -11,9 +11,10 @@ from anndata import AnnData
 from scipy import sparse
 from scipy.io import mmread
 
+from countfactor.checks import listed
 from countfactor.data.entries import narrowest
 from countfactor.data.readers.assembly import require_memory
-from countfactor.data.readers.messages import listed, log, naming
+from countfactor.data.readers.messages import log, naming
 from countfactor.data.readers.name_files import find_names
 from countfactor.data.readers.tenx_features import choose_genome, select_features
 from countfactor.data.readers.text import open_text, plain_name

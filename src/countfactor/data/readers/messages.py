@@ -3,7 +3,7 @@
 import errno
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -40,9 +40,3 @@ def _cause(error: BaseException) -> str:
     if isinstance(error, ValueError):
         return str(error)
     return f"it is truncated, damaged or in another format ({error})."
-
-
-def listed(names: Iterable[object], most: int = 8) -> str:
-    quoted = [repr(str(name)) for name in names]
-    more = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
-    return ", ".join(quoted[:most]) + more

@@ -8,8 +8,9 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from countfactor.checks import listed
 from countfactor.data.readers.assembly import assemble, checked_csr, named, require_memory
-from countfactor.data.readers.messages import listed, log
+from countfactor.data.readers.messages import log
 
 _SAMPLE_NAMES = ("obs_names", "row_names", "rownames", "samples", "cells", "barcodes")
 _FEATURE_NAMES = ("var_names", "column_names", "colnames", "features", "genes")

@@ -10,8 +10,9 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from countfactor.checks import listed
 from countfactor.data.readers.assembly import assemble, named
-from countfactor.data.readers.messages import listed, log
+from countfactor.data.readers.messages import log
 from countfactor.data.readers.table_body import Body
 from countfactor.data.readers.table_layout import Layout, find_layout
 from countfactor.data.readers.table_numbers import Numbers

@@ -8,8 +8,9 @@ import pandas as pd
 from anndata import AnnData
 from anndata.utils import make_index_unique
 
+from countfactor.checks import listed
 from countfactor.data.readers.assembly import assemble
-from countfactor.data.readers.messages import listed, log
+from countfactor.data.readers.messages import log
 
 _GENES = "Gene Expression"
 

@@ -8,8 +8,9 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from countfactor.checks import listed
 from countfactor.data.readers.assembly import checked_csr, named, require_memory
-from countfactor.data.readers.messages import listed, log
+from countfactor.data.readers.messages import log
 from countfactor.data.readers.tenx_features import choose_genome, select_features
 
 _SPARSE_PARTS = ("data", "indices", "indptr")
