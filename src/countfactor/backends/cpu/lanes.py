@@ -229,8 +229,19 @@ def joined(parts: Sequence[Lanes]) -> Lanes:
 
 def totals(vectors: Sequence[Lanes]) -> Lanes:
     """One register whose lane i is the sum of `vectors[i]`; as many vectors as lanes."""
+    count, width = vectors[0].count, 1
+    # Most of the shuffles stay within 16 bytes, where they are cheapest.
+    strip = 16 // vectors[0].dtype.itemsize
     while len(vectors) > 1:
-        even, odd = (range(first, 2 * vectors[0].count, 2) for first in (0, 1))
+        span, unit = (strip, 1) if width < strip else (count, strip)
+        low = [
+            side + base + start + offset
+            for base in range(0, count, span)
+            for side in (0, count)
+            for start in range(0, span, 2 * unit)
+            for offset in range(unit)
+        ]
         pairs = zip(vectors[::2], vectors[1::2], strict=True)
-        vectors = [a.pick(b, even) + a.pick(b, odd) for a, b in pairs]
+        vectors = [a.pick(b, low) + a.pick(b, [at + unit for at in low]) for a, b in pairs]
+        width *= 2
     return vectors[0]

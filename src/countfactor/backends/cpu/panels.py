@@ -55,23 +55,37 @@ def gather(
     trace: Trace, panel: Buffer, runs: Index, table: Buffer, rows: Buffer, first: Index
 ) -> None:
     """Fill runs of the panel with the rows `rows[first:]` of a table padded to whole tiles."""
+    # Two tiles at a load where a register holds them, and then the odd one.
+    wide = min(2 * SIDE, trace.lanes)
+    depth, bulk = table.shape[1], table.shape[1] // wide * wide
     for run in trace.range(0, runs):
         chosen = [rows[first + run * trace.lanes + lane] for lane in range(trace.lanes)]
-        for k in trace.range(0, table.shape[1], SIDE):
-            strips = [table.load(row, k, count=SIDE) for row in chosen]
-            for offset, lanes in enumerate(_transposed(strips)):
-                panel[run, k + offset] = lanes
+        for start, stop, width in (0, bulk, wide), (bulk, depth, SIDE):
+            for k in trace.range(start, stop, width):
+                strips = [table.load(row, k, count=width) for row in chosen]
+                for offset, lanes in enumerate(_transposed(strips)):
+                    panel[run, k + offset] = lanes
 
 
 def _transposed(strips: list[Lanes]) -> list[Lanes]:
-    """Turn a strip of four numbers for each lane into four registers, by in-lane shuffles."""
+    """Turn a strip of one or two tiles for each lane into a register for each of its numbers."""
+    if strips[0].count == SIDE:
+        return _tiles_transposed(strips)
     count = len(strips)
+    halves = _tiles_transposed(strips[: count // 2]), _tiles_transposed(strips[count // 2 :])
+    even = [at for at in range(2 * count) if at // SIDE % 2 == 0]
+    orders = even, [at + SIDE for at in even]
+    return [a.pick(b, order) for order in orders for a, b in zip(*halves, strict=True)]
+
+
+def _tiles_transposed(strips: list[Lanes]) -> list[Lanes]:
+    """Join the strips into four registers, and transpose each tile of those where it lies."""
+    a, b, c, d = (joined(strips[offset::SIDE]) for offset in range(SIDE))
 
     def mixed(a: Lanes, b: Lanes, *pattern: int) -> Lanes:
-        within = [slot % SIDE + count * (slot // SIDE) for slot in pattern]
-        return a.pick(b, [base + slot for base in range(0, count, SIDE) for slot in within])
+        within = [slot % SIDE + a.count * (slot // SIDE) for slot in pattern]
+        return a.pick(b, [base + slot for base in range(0, a.count, SIDE) for slot in within])
 
-    a, b, c, d = (joined(strips[offset::SIDE]) for offset in range(SIDE))
     halves = [(mixed(a, b, *o), mixed(c, d, *o)) for o in ((0, 4, 1, 5), (2, 6, 3, 7))]
     return [mixed(*pair, *order) for pair in halves for order in ((0, 1, 4, 5), (2, 3, 6, 7))]
 

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from countfactor.backends.cpu.panels import gather
+from countfactor.backends.cpu.lanes import Lanes
+from countfactor.backends.cpu.panels import SIDE, gather
 from countfactor.backends.cpu.tracing import Accumulator, Buffer, Index, Trace, traced
 from countfactor.backends.step_rule import StepRule
 
@@ -39,16 +40,34 @@ def _descend(
         work[_CORRECTION, a], work[_MOVE, a] = correction, 0.0
         work[_LOWEST, a] = correction * (rule.lowest(current) - current)
         work[_INVERSE, a] = rule.inverse(sums[0, diagonal])
+    size = places.shape[0]
+    for padding in trace.range(free, size):
+        for kind in range(WORK_ROWS):
+            work[kind, padding] = 0.0
     for _ in trace.range(0, sweeps):
-        for a in trace.range(0, free):
-            move = work[_MOVE, a]
-            moved = np.maximum(move - work[_RESIDUAL, a] * work[_INVERSE, a], work[_LOWEST, a])
-            work[_MOVE, a] = moved
-            for b in trace.range(0, free):
-                work[_RESIDUAL, b] = work[_RESIDUAL, b] + (moved - move) * sums[0, places[a, b]]
+        for first in trace.range(0, size, SIDE):
+            _sweep_tile(trace, sums, work, places, first)
     for a in trace.range(0, free):
         move = work[_MOVE, a] / work[_CORRECTION, a]
         factors[0, a] = rule.settled(factors[0, a], move, work[_GRADIENT, a], sums[0, places[a, a]])
+
+
+def _sweep_tile(trace: Trace, sums: Buffer, work: Buffer, places: Buffer, first: Index) -> None:
+    """Move a tile's coordinates in turn, in registers, and then update every residual once."""
+    changes: list[Lanes] = []
+
+    def residual(at: Index) -> Lanes:
+        terms = (change * sums[0, places[at, first + a]] for a, change in enumerate(changes))
+        return sum(terms, work[_RESIDUAL, at])
+
+    for a in (first + offset for offset in range(SIDE)):
+        move = work[_MOVE, a]
+        work[_MOVE, a] = moved = np.maximum(
+            move - residual(a) * work[_INVERSE, a], work[_LOWEST, a]
+        )
+        changes.append(moved - move)
+    for b in trace.range(0, places.shape[0]):
+        work[_RESIDUAL, b] = residual(b)
 
 
 def solve_rows(

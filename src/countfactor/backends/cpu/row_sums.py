@@ -14,6 +14,7 @@ from countfactor.backends.formula import Formula, stored_terms
 # Beyond the factors, a panel holds the scale and the dispersion of each of its entries.
 EXTRA_DEPTH = 2
 _TOGETHER = 4 if HAS_AVX512 else 2
+_AHEAD = 640
 
 
 class Rows(NamedTuple):
@@ -144,6 +145,7 @@ def add_stored(
         while start < stop:
             count = min(stop - start, most_runs * lanes)
             runs = (count + lanes - 1) // lanes
+            _prefetch(rows, start + _AHEAD, runs)
             gather(panel, runs, table, indices, start)
             if len(scale):
                 _gather_extra(panel, runs, depth, scale, indices, start)
@@ -152,6 +154,16 @@ def add_stored(
             _evaluate_stored(formula, rows, row, panel, start, count, counted, out)
             add_derivatives(derivatives, row, panel, 0, runs, slopes, groups, out.curved)
             start += count
+
+
+@traced
+def _prefetch(trace: Trace, rows: Rows, first: Index, runs: Index) -> None:
+    """The entries are read in bursts, too short for the processor to fetch ahead by itself."""
+    for run in trace.range(0, runs):
+        place = first + run * trace.lanes
+        rows.indices.prefetch(place)
+        rows.values.prefetch(place)
+        rows.weights.prefetch(place * rows.weighted)
 
 
 @traced

@@ -82,6 +82,15 @@ class Buffer:
         lanes = lanes if isinstance(lanes, Lanes) else self.trace.zero.like(lanes)
         self.trace.builder.store(lanes.value, self._vector_address(index, lanes.count), align=1)
 
+    def prefetch(self, index: Index) -> None:
+        """Start fetching an element into the cache. It may lie beyond the array."""
+        builder, int32 = self.trace.builder, ir.IntType(32)
+        address = builder.bitcast(builder.gep(self.data, [index.value]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, int32, int32, int32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for_reading, every_level, as_data = map(int32, (0, 3, 1))
+        builder.call(function, [address, for_reading, every_level, as_data])
+
     def add_total(self, lanes: Lanes, *index: Index | int) -> None:
         """Add the sum of the lanes to one element."""
         builder, address = self.trace.builder, self._address(index)
