@@ -76,6 +76,29 @@ def test_noise_of_any_shape_has_no_markers_even_given_as_proportions(rank, X):
         assert len(found(cf.markers(proportions, X, contrast=contrast))) <= 0.05 * X.shape[1]
 
 
+@pytest.mark.parametrize(
+    ("rank", "X"),
+    [
+        (10, noise(600, 200, 20, dispersion=2, spread=0)),
+        (10, noise(200, 500, 5, dispersion=2)),
+        (10, noise(1200, 150, 3, dispersion=2, spread=1.5)),
+    ],
+    ids=["deep", "wide", "a few large features"],
+)
+def test_a_poisson_fit_to_overdispersed_noise_has_no_markers(rank, X):
+    model = cf.PoissonNMF(rank, max_iter=100).fit(X)
+    for contrast in "least_extreme", "pooled", 0:
+        assert len(found(cf.markers(model, X, contrast=contrast))) <= 0.01 * X.shape[1]
+
+
+def test_groups_that_differ_in_a_few_features_have_them_as_markers():
+    rng, groups = np.random.default_rng(0), np.eye(3)[np.arange(3000) % 3]
+    rates = np.tile(rng.lognormal(0, 0.5, 300), (3, 1))
+    rates[:, :9] = 1 + np.eye(3).repeat(3, axis=1)
+    table = cf.markers(groups, counts(rng, 2 * groups @ rates, 0.5))
+    assert found(table).tolist() == list(range(9))
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_planted_markers_are_found(name):
     X, _ = planted()

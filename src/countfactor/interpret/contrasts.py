@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import exprel
 
 from countfactor.interpret.design import Design
+from countfactor.interpret.self_influence import Inflation
 
 # A factor with a smaller share of the counts is not one to be told apart from.
 _LEAST_SHARE = 1e-6
@@ -27,8 +28,10 @@ class Contrast:
     factor: int
     rivals: np.ndarray
     signed: bool
-    # If the one rival is the other factors together, their share of the pooled rate.
-    pooled_share: float | None = None
+    # For proportions and a rival that was named: the rival's share of the pair's counts.
+    rival_share: float | None = None
+    # Whether that rival is the other factors together.
+    pooled: bool = False
 
     @classmethod
     def each(cls, kind: str | int, design: Design, centre: np.ndarray) -> list[Self]:
@@ -45,22 +48,31 @@ class Contrast:
                 contrasts.append(cls(factor, origin, signed))
             elif kind == "pooled":
                 rest = centre * (1 - pure[[factor]])
-                contrasts.append(cls(factor, rest / rest.sum(), signed, rest.sum()))
+                contrasts.append(cls(factor, rest / rest.sum(), signed, rest.sum(), True))
             elif kind != factor:
-                contrasts.append(cls(factor, pure[[int(kind)]], signed))
+                rival = int(kind)
+                share = None if signed else centre[rival] / (centre[rival] + centre[factor])
+                contrasts.append(cls(factor, pure[[rival]], signed, share))
         return contrasts
 
     @property
     def differences(self) -> np.ndarray:
         return np.eye(1, self.rivals.shape[1], self.factor) - self.rivals
 
-    def estimate(self, fit: Coefficients, gains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The natural-log fold changes and their errors, with variances multiplied by `gains`.
+    def estimate(self, fit: Coefficients, inflation: Inflation) -> tuple[np.ndarray, np.ndarray]:
+        """The natural-log fold changes and their errors.
 
         The error is the change over z, and z is that of the rival which is hardest to tell from
         the factor.
         """
         changes, variances = self._pairwise(fit)
+        if self.rival_share is not None:
+            # A rate fitted near zero seems free of overdispersion, but equal rates would not be.
+            # Against their noise, z is greatest when the higher rate has all of the pair's counts.
+            higher_share = np.where(changes > 0, 1 - self.rival_share, self.rival_share)
+            least = inflation.least_variance(self.differences, fit.features)
+            variances = np.maximum(variances, least * np.square(changes * higher_share))
+        gains = inflation.along(self.differences, fit.features)
         errors = np.sqrt(np.maximum(variances, 1e-20) * gains)
         sizes, features = np.abs(changes) + 1e-100, np.arange(len(changes))
         closest = sizes.argmin(axis=1)
@@ -71,10 +83,10 @@ class Contrast:
 
         The latter have a ceiling, near which they are far from normal, so they come last.
         """
-        if self.pooled_share is None:
+        if not self.pooled or self.rival_share is None:
             return changes, errors
-        pooled = -np.log1p(self.pooled_share * np.expm1(-changes * np.log(2))) / np.log(2)
-        ratio = np.full(len(changes), self.pooled_share)
+        pooled = -np.log1p(self.rival_share * np.expm1(-changes * np.log(2))) / np.log(2)
+        ratio = np.full(len(changes), self.rival_share)
         return pooled, errors * np.divide(pooled, changes, out=ratio, where=np.abs(changes) > 1e-8)
 
     def _pairwise(self, fit: Coefficients) -> tuple[np.ndarray, np.ndarray]:

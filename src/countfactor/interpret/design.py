@@ -33,6 +33,11 @@ class Design:
     # p × k slopes of the log mean in the embedding, if the model has them, to start from.
     slopes: np.ndarray | None = None
 
+    @property
+    def is_grouping(self) -> bool:
+        """Whether every sample is wholly in one factor."""
+        return not self.signed and bool((self.embedding.max(axis=1) == 1).all())
+
 
 def design_of(model: Any, matrix: Matrix) -> Design:
     if not isinstance(model, Factorization):

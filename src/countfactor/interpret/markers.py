@@ -137,11 +137,10 @@ def _estimates(
         if len(group) < passes.matrix.shape[1]:
             part = passes.with_matrix(passes.matrix.take_columns(group))
         regression = (LogLinear if design.signed else Mixing)(part, design, screen, group)
-        for fit in regression.fitted():
+        for fit in regression.fitted(inflation.dispersion):
             places = np.searchsorted(chosen, fit.features)
             for one in contrasts:
-                gains = inflation.along(one.differences, fit.features)
-                estimates[:, one.factor, places] = one.estimate(fit, gains)
+                estimates[:, one.factor, places] = one.estimate(fit, inflation)
     estimates[:, :, screen.totals[chosen] == 0] = 0
     return estimates
 

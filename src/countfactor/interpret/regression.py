@@ -88,7 +88,8 @@ class Regression(ABC):
     def _step(self, sums: Sums, current: np.ndarray, rule: StepRule) -> np.ndarray:
         return self.passes.backend.solve(sums, current, rule) - current
 
-    def fitted(self) -> Iterator[Coefficients]:
+    def fitted(self, dispersion: np.ndarray) -> Iterator[Coefficients]:
+        """The coefficients, with their covariance under each feature's variance μ + φμ²."""
         placed, sums = self._solved()
         coefficients, backend = placed.columns.factors, cast(CpuBackend, self.passes.backend)
         extra = self.passes.column_derivatives(self.overdispersion, placed)
@@ -101,7 +102,7 @@ class Regression(ABC):
             features = self.features[span]
             curvature += ridge
             influence = np.linalg.inv(curvature)[:, :rank]
-            curvature += self.screen.dispersion[features, None, None] * excess
+            curvature += dispersion[features, None, None] * excess
             covariance = influence @ curvature @ influence.mT
             yield Coefficients(features, coefficients[span, :rank], covariance)
 

@@ -44,17 +44,31 @@ class Screen:
     sizes: np.ndarray
     totals: np.ndarray
     scores: np.ndarray
-    # φ in the variance μ + φμ².
-    dispersion: np.ndarray
+    # Σ x(x - 1)/μ, and how many coefficients a feature's trend and baseline have.
+    pairs: np.ndarray
+    n_coefficients: int
     whitening: np.ndarray
     # The embedding's mean, and its covariance with and without that of batches and covariates.
     centre: np.ndarray
     covariance: np.ndarray
     adjusted_covariance: np.ndarray
+    # The first covariance again, with each row weighted by the square of its share of the sizes.
+    squared_covariance: np.ndarray
 
     @property
     def rates(self) -> np.ndarray:
         return self.baseline.columns.factors[:, 0]
+
+    def dispersion(self, trend: np.ndarray) -> np.ndarray:
+        """φ in the variance μ + φμ², about a trend whose squared scores sum to `trend`."""
+        n, used = len(self.sizes), self.n_coefficients
+        # Σ m²/μ for the true means m. The trend has also absorbed some noise.
+        squared_means = np.where(self.totals > 0, self.totals + trend, np.inf)
+        return np.maximum((self.pairs + used) / squared_means - 1, 0) * n / max(n - used, 1)
+
+    def noise(self, dispersion: np.ndarray) -> np.ndarray:
+        """Each feature's variance over its mean."""
+        return 1 + dispersion * self.totals / len(self.sizes)
 
     @classmethod
     def of(cls, marginals: Marginals, sizes: np.ndarray, design: Design) -> Self:
@@ -62,8 +76,10 @@ class Screen:
         rates, shares = baseline.columns.factors, sizes / sizes.sum()
         centre = shares @ design.embedding
         adjusted = _adjusted(design.embedding, shares, passes.batches, design.covariates)
-        covariance, adjusted_covariance = (
-            (table.T * shares) @ table for table in (design.embedding - centre, adjusted)
+        centred = design.embedding - centre
+        covariance, adjusted_covariance, squared_covariance = (
+            (table.T * weights) @ table
+            for table, weights in ((centred, shares), (adjusted, shares), (centred, shares**2))
         )
         variances, axes = np.linalg.eigh(adjusted_covariance)
         varies = variances > LEAST_VARIANCE * max(np.trace(covariance), 1e-6)
@@ -77,14 +93,9 @@ class Screen:
         totals, pairs = marginals.column_totals, sums[:, 1]
         counted = np.where(totals > 0, totals, 1.0)
         scores = -slopes[:, 1:] * rates / np.sqrt(counted)[:, None]
-
-        # Σ m²/μ for the true means m. The trend has also absorbed some noise.
-        squared_means = counted + np.square(scores).sum(axis=1)
-        n, used = len(sizes), scores.shape[1] + len(np.unique(passes.block_batches))
-        dispersion = (pairs + used - squared_means) / squared_means
-        dispersion = np.where(totals > 0, dispersion.clip(min=0), 0) * n / max(n - used, 1)
-        moments = centre, covariance, adjusted_covariance
-        return cls(baseline, sizes, totals, scores, dispersion, whitening, *moments)
+        used = scores.shape[1] + len(np.unique(passes.block_batches))
+        moments = centre, covariance, adjusted_covariance, squared_covariance
+        return cls(baseline, sizes, totals, scores, pairs, used, whitening, *moments)
 
 
 def _baseline(marginals: Marginals, sizes: np.ndarray) -> Parameters:
