@@ -6,6 +6,7 @@ import logging
 import os
 import time
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import numpy as np
 
 import countfactor
 from countfactor.data.block import Block
+from countfactor.data.spread import RowStore, Spread, fetched
 from countfactor.models.observations import Observations
 from countfactor.priors import Prior
 from countfactor.solvers.driver import Ascent
@@ -39,6 +41,7 @@ class Checkpoint:
         self._folder, self._data = Path(folder).expanduser(), data
         self._identity = _identity(estimator, data, init)
         self._climbs, self._due = 0, 0.0
+        self._store: Any = None
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -51,7 +54,10 @@ class Checkpoint:
     def resume(self, ascent: Ascent) -> Ascent:
         """Begin the next climb."""
         self._climbs += 1
-        return self._restored(self._read(self._path)) if self._path.exists() else ascent
+        if not self._path.exists():
+            return ascent
+        self._store = next(_stores(ascent), None)
+        return self._restored(self._read(self._path))
 
     def record(self, ascent: Ascent) -> None:
         began = time.perf_counter()
@@ -83,6 +89,8 @@ class Checkpoint:
 
     def _flattened(self, value: Any) -> Any:
         """Plain values, in which a list stands for one value beside each block."""
+        if isinstance(value, Spread):
+            return {"spread": fetched(value)}
         if isinstance(value, list):
             return [self._flattened(item) for item in self._data.matrix.runner.gather(value)]
         if isinstance(value, tuple):
@@ -107,10 +115,23 @@ class Checkpoint:
             return tuple(map(self._restored, value))
         if not isinstance(value, dict):
             return value
+        if "spread" in value:
+            return self._store.put(value["spread"])
         if "on_device" in value:
             return self._data.passes.backend.to_device(value["on_device"])
         fields = {name: self._restored(field) for name, field in value["fields"].items()}
         return _state_class(value["module"], value["name"])(**fields)
+
+
+def _stores(value: Any) -> Iterator[RowStore]:
+    """Where a state keeps its rows, if they are beside the blocks."""
+    if isinstance(value, Spread):
+        yield value.store
+    elif dataclasses.is_dataclass(value):
+        yield from _stores(tuple(vars(value).values()))
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from _stores(item)
 
 
 def _state_class(module: str, name: str) -> Any:
@@ -130,7 +151,8 @@ def _identity(estimator: Any, data: Observations, init: Any) -> str:
     matrix = data.matrix
     contents = matrix.runner.gather(matrix.runner.map(_block_digest, matrix.blocks))
     covariates = data.covariates and data.covariates.values
-    given = data.size_factors, data.passes.batches, covariates, init, matrix.rows
+    layout = matrix.rows, RowStore.suits(matrix)
+    given = data.size_factors, data.passes.batches, covariates, init, layout
     return joblib.hash(
         (countfactor.__version__, type(estimator).__name__, settings, contents, given)
     )

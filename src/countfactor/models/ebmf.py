@@ -11,6 +11,7 @@ from countfactor.checks import require_choice, require_number, require_switch
 from countfactor.data.block import Block
 from countfactor.data.entries import Entries
 from countfactor.data.matrix import Matrix
+from countfactor.data.spread import RowStore, fetched
 from countfactor.likelihoods.gaussian import Gaussian
 from countfactor.models import ebmf_start
 from countfactor.models.arguments import Start
@@ -184,14 +185,20 @@ class EBMF(Factorization):
             ebmf_start.require_signs(init, families)
         elif self._starts_from_nmf(not known and data.batch_labels is None):
             start = ebmf_start.nmf_start(data, data.normal_values, len(known), most, rng)
-        fit = ebmf_start.started(data.backfit, data, families, known, start, rng)
+        backfit, fit = (
+            data.backfit,
+            ebmf_start.started(data.backfit, data, families, known, start, rng),
+        )
+        if RowStore.suits(data.matrix):
+            backfit, fit = backfit.spread(fit)
         # A start that the user chose gains no factors.
         most = _count(data.batch_labels) + most if init is None else 0
-        search = Search(data.backfit, families, most, self.prune, self.backfit, rng)
+        search = Search(backfit, families, most, self.prune, self.backfit, rng)
         return search.run(fit, schedule)
 
     def _results(self, data: Any, ascent: Ascent, *, reorder: bool) -> dict[str, Any]:
-        batches, fit = _count(data.batch_labels), ascent.best
+        batches, best = _count(data.batch_labels), ascent.best
+        fit = Fit(tuple(half.moved(fetched) for half in best.halves), best.objective)
         if reorder:
             sizes = _sizes(data.backfit.data, fit)
             free = [k for k in range(fit.rank) if not fit.is_pinned(k)]

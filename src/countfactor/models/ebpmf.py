@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from countfactor import priors
 from countfactor.checks import require_switch
+from countfactor.data.spread import RowStore, fetched, summed
 from countfactor.likelihoods.poisson import Poisson
 from countfactor.models import starts
 from countfactor.models.arguments import Start
@@ -21,16 +22,15 @@ from countfactor.solvers.driver import Ascent, Schedule
 from countfactor.solvers.ebpmf import stages
 from countfactor.solvers.ebpmf.axis import Axis
 from countfactor.solvers.ebpmf.beliefs import Beliefs, Priors
-from countfactor.solvers.ebpmf.lines import Lines, Solution
+from countfactor.solvers.ebpmf.lines import Lines, Solution, solved_rows
 from countfactor.solvers.ebpmf.moves import Moves
 from countfactor.solvers.ebpmf.sweeps import Fit, Sweeps, improved_multipliers
 from countfactor.solvers.parameters import Parameters
-from countfactor.solvers.projection import solve_rows
 from countfactor.solvers.scaling import balanced
 
 # Iterations on the likelihood alone cost far less than sweeps, so they begin every fit.
 _START_ITERATIONS, _START_TOL = 40, 1e-5
-_NEWTON_STEPS_PER_ROW, _NEW_BATCH_ROUNDS = 4, 12
+_NEW_BATCH_ROUNDS = 12
 
 
 @dataclass(eq=False, repr=False)
@@ -115,6 +115,8 @@ class EBPMF(TopicsMixin, Factorization):
         )
         point = starts.floored(data, balanced(data.passes.collect(likeliest.best.placed)))
         sweeps = self._sweeps(data, _dtype(data))
+        if RowStore.suits(data.matrix):
+            sweeps = replace(sweeps, store=RowStore(data.matrix))
         moves = Moves(sweeps, partial(starts.plain_newton, data, Poisson()))
         with np.errstate(invalid="ignore"):
             start = sweeps.start(point)
@@ -124,14 +126,15 @@ class EBPMF(TopicsMixin, Factorization):
 
     def _results(self, data: Observations, ascent: Ascent, *, reorder: bool) -> dict[str, Any]:
         fit: Fit = ascent.best
-        rows, columns = fit.rows, fit.columns
+        rows, columns = fit.rows.moved(fetched), fit.columns
         if reorder:
-            order = np.argsort(-(rows.mean * fit.row_exposure).sum(axis=1), kind="stable")
+            order = np.argsort(-summed(np.sum, fit.rows.mean * fit.row_exposure, 1), kind="stable")
             rows, columns = rows.take_factors(order), columns.take_factors(order)
         if ascent.objectives:
             # Solved as `transform` would solve them, the rows agree with it.
-            lines = Lines.facing(self._sweeps(data, _dtype(data)).axis(fit.multipliers), columns)
-            rows = _solved(data, lines, rows.priors).unless_worse(lines.judged(rows)).beliefs
+            axis = self._sweeps(data, _dtype(data)).axis(fit.multipliers)
+            fitted = Lines.facing(axis, columns).judged(rows)
+            rows = _solved(data, axis, columns, rows.priors).unless_worse(fitted).beliefs
         elbo = self._sweeps(data, np.float64).evaluated(rows, columns, fit.multipliers).objective
         return {
             "objective": elbo,
@@ -162,7 +165,7 @@ class EBPMF(TopicsMixin, Factorization):
         axis = Axis(data.passes, _dtype(data), data.size_factors, multipliers)
 
         def solved(axis: Axis) -> Beliefs:
-            return _solved(data, Lines.facing(axis, columns), self.embedding_priors_).beliefs
+            return _solved(data, axis, columns, self.embedding_priors_).beliefs
 
         known = 0 if self.batch_labels_ is None else len(self.batch_labels_)
         new_batches: Any = batch_nuisance(data, Poisson(), known)
@@ -190,17 +193,6 @@ def _dtype(data: Observations) -> type:
     return np.float64 if summary.fractional or summary.graded else data.dtype
 
 
-def _solved(data: Observations, lines: Lines, row_priors: Priors) -> Solution:
-    """Each row on its own: towards its maximum likelihood first, as in the start of a fit."""
-    rank, axis = len(row_priors), lines.axis
-    rule = starts.non_negative_rule(data, Poisson(), rank)
-    even = lines.observed / np.maximum(lines.exposure.sum(axis=0), 1e-300)
-    tables = np.repeat(even[:, None], rank, axis=1), lines.other.mean.T
-    placed = axis.place(*(np.maximum(t, rule.floor).astype(axis.dtype, "C") for t in tables))
-    rows = data.passes.map_rows(
-        solve_rows, placed, likelihood=Poisson(), rule=rule, most_steps=_NEWTON_STEPS_PER_ROW
-    )
-    point = data.passes.collect(replace(placed, rows=rows)).rows.factors
-    dense = lines.solved(lines.start(row_priors, point))
-    sparse = lines.with_nulls(dense)
-    return dense if sparse is dense else lines.solved(sparse)
+def _solved(data: Observations, axis: Axis, columns: Beliefs, row_priors: Priors) -> Solution:
+    rule = starts.non_negative_rule(data, Poisson(), len(row_priors))
+    return solved_rows(axis, columns, row_priors, rule)

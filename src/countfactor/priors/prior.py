@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 import numpy as np
 
+from countfactor.data.spread import PerRow, Spread, fetched, rowwise, summed
 from countfactor.priors.posterior import Moments, Posterior
 
 P = TypeVar("P", bound=Posterior)
@@ -67,7 +68,7 @@ class Prior(ABC, Generic[P]):
         The marginal likelihood is never below this prior's. `quick` takes a single step from a
         fitted prior, for callers that come back many times.
         """
-        if self.parameters.keys() <= {*self.fixed, "mode"}:
+        if self._all_fixed:
             return self.posterior(x, s)
         observed = self._informative(x, s)
         if observed[0].size == 0:
@@ -78,13 +79,28 @@ class Prior(ABC, Generic[P]):
         start = self.posterior(x, s)
         return improved if improved.log_likelihood >= start.log_likelihood else start
 
-    def refitted(self, x: np.ndarray, s: np.ndarray | float, *, quick: bool = False) -> Self:
+    def refitted(self, x: PerRow, s: PerRow, *, quick: bool = False) -> Self:
         """The prior that `solve` finds, without its posterior where that can be spared."""
-        if self.always_ascends and not self.fixed:
+        if self._all_fixed:
+            return self
+        if isinstance(x, Spread):
+            found = None
+            if quick and self.fitted:
+                found = self._improved_by_sums(*rowwise(self._informative, x, s, results=2))
+            return found or self.refitted(fetched(x), fetched(s), quick=quick)
+        if self.always_ascends:
             observed = self._informative(x, s)
             if observed[0].size:
                 return self.improve(*observed, quick)
         return cast(Self, self.solve(x, s, quick=quick).prior)
+
+    def _improved_by_sums(self, x: PerRow, s: PerRow) -> Self | None:
+        """A quick `improve` of a fitted prior, or None if the observations must be fetched."""
+        return None if summed(np.size, x) else self
+
+    @property
+    def _all_fixed(self) -> bool:
+        return self.parameters.keys() <= {*self.fixed, "mode"}
 
     @property
     def parameters(self) -> dict[str, Any]:

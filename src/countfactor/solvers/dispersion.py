@@ -1,11 +1,12 @@
 """Estimating the negative binomial dispersion φ_ij = (a row's share) · (a column's share)."""
 
 from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
-from countfactor.backends.formula import Values
-from countfactor.backends.interface import Backend, Side
+from countfactor.backends.formula import Formula, Values
+from countfactor.backends.interface import Backend, Pairing, Side
 from countfactor.likelihoods.likelihood import Likelihood
 from countfactor.likelihoods.negative_binomial import DispersionSlope
 from countfactor.likelihoods.rising_factorial import RisingFactorial
@@ -41,24 +42,29 @@ class Dispersion:
             if self.kind == "shared":
                 step = -totals[:, 0].sum() / _safe_curvature(*totals.sum(axis=0))
             else:
-                step = _shrunk_step(np.log(current), *totals.T)
+                lines = _Lines.of(current, totals)
+                step = lines.step(*_centre_and_drift(lines.sums()))
             moved = backend.to_device(_moved(current, step * length))
             placed = replace(placed, columns=replace(placed.columns, dispersion=moved))
         if self.kind in ("sample", "both"):
-            current = _row_dispersion(passes, placed)
-            totals = passes.row_sums(formula, passes.in_float64(placed))[0]
-            step = _shrunk_step(np.log(current), totals[:, 0], totals[:, 1], self.row_centre)
-            shares = passes.matrix.split(_moved(current, step * length))
-            rows = passes.matrix.runner.map(_with_dispersion, placed.rows, shares, backend=backend)
+            runner = passes.matrix.runner
+            blocks = passes.map_rows(_row_lines, passes.in_float64(placed), formula=formula)
+            centre, drift = self.row_centre, 0.0
+            if centre is None:
+                centre, drift = _centre_and_drift(runner.total(_Lines.sums, blocks))
+            options = {"centre": centre, "drift": drift, "length": length, "backend": backend}
+            rows = runner.map(_stepped_rows, placed.rows, blocks, **options)
             placed = replace(placed, rows=rows)
         return placed
 
     def loss(self, passes: Passes, placed: Placed) -> float:
         loss = -gamma_terms(passes, placed)
         if self.kind in ("feature", "both"):
-            loss += _prior_loss(passes.backend.to_host(placed.columns.dispersion), None)
+            loss += _prior_loss(_log_moments(placed.columns, 0.0), centred=False)
         if self.kind in ("sample", "both"):
-            loss += _prior_loss(_row_dispersion(passes, placed), self.row_centre)
+            centre = self.row_centre
+            moments = passes.matrix.runner.total(_log_moments, placed.rows, centre=centre or 0.0)
+            loss += _prior_loss(moments, centred=centre is not None)
         return loss
 
 
@@ -67,17 +73,46 @@ def gamma_terms(passes: Passes, placed: Placed) -> float:
     return passes.total(RisingFactorial(), passes.in_float64(placed, rank=1))
 
 
-def _shrunk_step(
-    logs: np.ndarray, slope: np.ndarray, curvature: np.ndarray, centre: float | None = None
-) -> np.ndarray:
-    """Move every log φ and their centre at once, so that all can head for 0 together."""
-    curvature = _safe_curvature(slope, curvature)
-    slope = slope + _PRECISION * (logs - (logs.mean() if centre is None else centre))
-    stiffness = curvature + _PRECISION
-    drift = (
-        0.0 if centre is not None else -(slope / stiffness).sum() / (curvature / stiffness).sum()
-    )
-    return (_PRECISION * np.clip(drift, -1, 1) - slope) / stiffness
+@dataclass(frozen=True)
+class _Lines:
+    """Some lines' log φ, with the slope and curvature of their loss without the prior."""
+
+    logs: np.ndarray
+    slope: np.ndarray
+    curvature: np.ndarray
+
+    @classmethod
+    def of(cls, dispersion: np.ndarray, totals: np.ndarray) -> Self:
+        return cls(np.log(dispersion), totals[:, 0], _safe_curvature(*totals.T))
+
+    def sums(self) -> np.ndarray:
+        """What `_centre_and_drift` needs, which adds over lines."""
+        give = 1 / (self.curvature + _PRECISION)
+        terms = self.logs, (self.slope + _PRECISION * self.logs) * give, give, self.curvature * give
+        return np.array([len(give), *map(np.sum, terms)])
+
+    def step(self, centre: float, drift: float) -> np.ndarray:
+        pull = _PRECISION * (centre + drift - self.logs)
+        return (pull - self.slope) / (self.curvature + _PRECISION)
+
+
+def _centre_and_drift(sums: np.ndarray) -> tuple[float, float]:
+    """The centre moves in the same Newton step as every log φ, so all can head for 0 together."""
+    count, logs, slope, give, curvature = sums
+    centre = logs / count
+    return centre, np.clip((_PRECISION * centre * give - slope) / curvature, -1, 1)
+
+
+def _row_lines(backend: Backend, pairing: Pairing, formula: Formula) -> _Lines:
+    totals = backend.sums(formula, [pairing], 0, 0).totals
+    return _Lines.of(backend.to_host(pairing.own.dispersion), backend.to_host(totals))
+
+
+def _stepped_rows(
+    side: Side, lines: _Lines, centre: float, drift: float, length: float, backend: Backend
+) -> Side:
+    moved = _moved(backend.to_host(side.dispersion), lines.step(centre, drift) * length)
+    return replace(side, dispersion=backend.to_device(moved))
 
 
 def _safe_curvature(slope: Values, curvature: Values) -> Values:
@@ -89,20 +124,11 @@ def _moved(current: np.ndarray, step: Values) -> np.ndarray:
     return np.clip(current * np.exp(step), LEAST, MOST)
 
 
-def _prior_loss(dispersion: np.ndarray, centre: float | None) -> float:
-    logs = np.log(dispersion)
-    deviations = logs - (logs.mean() if centre is None else centre)
-    return 0.5 * _PRECISION * float(np.square(deviations).sum())
+def _log_moments(side: Any, centre: float) -> np.ndarray:
+    deviations = np.log(side.dispersion) - centre
+    return np.array([len(deviations), float(deviations.sum()), float(np.square(deviations).sum())])
 
 
-def _row_dispersion(passes: Passes, placed: Placed) -> np.ndarray:
-    matrix = passes.matrix
-    return matrix.join(matrix.runner.map(_dispersion_of, placed.rows, backend=passes.backend))
-
-
-def _dispersion_of(side: Side, backend: Backend) -> np.ndarray:
-    return backend.to_host(side.dispersion)
-
-
-def _with_dispersion(side: Side, dispersion: np.ndarray, backend: Backend) -> Side:
-    return replace(side, dispersion=backend.to_device(dispersion))
+def _prior_loss(moments: np.ndarray, centred: bool) -> float:
+    count, total, squares = moments
+    return 0.5 * _PRECISION * float(squares if centred else squares - total**2 / count)

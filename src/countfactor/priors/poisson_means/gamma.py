@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from countfactor.priors.fitting.extent import Extent
 from countfactor.priors.fitting.spike_slab import Slab
 from countfactor.priors.parametric import Parametric
 from countfactor.priors.poisson_means.base import PoissonMeansPrior, PoissonPosterior
@@ -76,13 +77,13 @@ class Gamma(Parametric[PoissonPosterior], PoissonMeansPrior):
     def _starts(self, x: np.ndarray, s: np.ndarray) -> list[tuple[float, ...]]:
         """Every zero from the slab, and every zero from the spike."""
         positive = max(int(np.count_nonzero(x)), 1) / x.size
-        pooled = _pooled_rate(x, s)
+        pooled = _pooled_rate(Extent.of(x, s))
         return [(1.0, pooled, 0.5), (positive, pooled / positive, 2.0)]
 
-    def _ranges(self, x: np.ndarray, s: np.ndarray) -> list[tuple[float, float]]:
-        pooled = _pooled_rate(x, s)
-        return [(1e-30 * pooled, 1e30 * pooled), (1e-12, 1e10 * max(x.max(), 1.0))]
+    def _ranges(self, extent: Extent) -> list[tuple[float, float]]:
+        pooled = _pooled_rate(extent)
+        return [(1e-30 * pooled, 1e30 * pooled), (1e-12, 1e10 * max(extent.largest_size, 1.0))]
 
 
-def _pooled_rate(y: np.ndarray, s: np.ndarray) -> float:
-    return max(y.sum(), 1e-100) / s.sum()
+def _pooled_rate(extent: Extent) -> float:
+    return max(extent.x_total, 1e-100) / extent.s_total

@@ -6,13 +6,15 @@ problem. All of L is updated before any of F, so one product with the data serve
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
+from countfactor.data.spread import PerRow, RowStore, rowwise, totals
 from countfactor.solvers.driver import Pace
 from countfactor.solvers.ebmf.coupling import Coupling, normal_means, overlap
 from countfactor.solvers.ebmf.noise import Noise
-from countfactor.solvers.ebmf.observed import Observed
+from countfactor.solvers.ebmf.observed import ROWS, Observed
 from countfactor.solvers.ebmf.state import Fit, Half, Halves, Vector, replaced
 
 
@@ -20,6 +22,14 @@ from countfactor.solvers.ebmf.state import Fit, Half, Halves, Vector, replaced
 class Backfit:
     data: Observed
     noise: Noise
+
+    def spread(self, fit: Fit) -> tuple[Self, Fit]:
+        """This solver and a fit of it, with the rows' arrays beside the blocks."""
+        store, axis = RowStore(self.data.values), self.noise.axis
+        data = replace(self.data, row_gain=store.put(self.data.row_gain), store=store)
+        noise = replace(self.noise, floor=data.placed(axis, self.noise.floor))
+        halves = replaced(fit.halves, ROWS, fit.halves[ROWS].moved(store.put))
+        return type(self)(data, noise), Fit(halves, fit.objective, data.placed(axis, fit.residuals))
 
     def empty(self) -> Fit:
         """No factors, and all of the data taken for noise."""
@@ -66,61 +76,66 @@ class Backfit:
             halves = self._with_best_noise(halves, last, residuals)
         return self._scored(halves, residuals)
 
-    def _scored(self, halves: Halves, residuals: np.ndarray) -> Fit:
-        counts = self.data.counts
-        deviance = counts[0].sum() * np.log(2 * np.pi)
-        deviance += sum(
-            (count * np.log(half.noise)).sum() for count, half in zip(counts, halves, strict=True)
-        )
-        deviance += (np.maximum(residuals, 0) / halves[self.noise.axis].noise).sum()
-        elbo = -0.5 * deviance - sum(vector.kl for half in halves for vector in half.vectors)
+    def _scored(self, halves: Halves, residuals: PerRow) -> Fit:
+        terms = [c * np.log(half.noise) for c, half in zip(self.data.counts, halves, strict=True)]
+        terms.append(np.maximum(residuals, 0) / halves[self.noise.axis].noise)
+        shares = (vector.kl for half in halves for vector in half.vectors)
+        rows, columns, squares, *kls = totals(*(rowwise(np.sum, t) for t in terms), *shares)
+        deviance = self.data.total_weight * np.log(2 * np.pi) + (rows + columns) + squares
+        elbo = -0.5 * deviance - sum(kls)
         return Fit(halves, float(elbo) if np.isfinite(elbo) else -np.inf, residuals)
 
-    def _with_best_noise(self, halves: Halves, axis: int, residuals: np.ndarray) -> Halves:
+    def _with_best_noise(self, halves: Halves, axis: int, residuals: PerRow) -> Halves:
         noise = self.noise.best(axis, residuals, self.data.counts[axis], halves[1 - axis].noise)
         return replaced(halves, axis, replace(halves[axis], noise=noise))
 
-    def _squares(self, halves: Halves, axis: int) -> np.ndarray:
+    def _squares(self, halves: Halves, axis: int) -> PerRow:
         if not self.noise.varies(1 - axis):
             return self._constant_squares
         return self._squares_given(axis, halves[1 - axis].noise)
 
     @cached_property
-    def _constant_squares(self) -> np.ndarray:
+    def _constant_squares(self) -> PerRow:
         axis = self.noise.axis
-        return self._squares_given(axis, np.ones(self.data.shape[1 - axis]))
+        return self._squares_given(axis, self.data.ones(1 - axis))
 
-    def _squares_given(self, axis: int, other_noise: np.ndarray) -> np.ndarray:
+    def _squares_given(self, axis: int, other_noise: PerRow) -> PerRow:
         data = self.data
         return data.gain(axis) * data.squares(axis, data.gain(1 - axis) / other_noise)
 
 
 def visit(
     data: Observed, halves: Halves, axis: int, first: int = 0, *, update: bool = True
-) -> tuple[Halves, np.ndarray]:
+) -> tuple[Halves, PerRow]:
     """Update one side's factors from the last back to `first`.
 
     Also returns how much of each line's expected squared residual those factors remove.
     """
-    own, coupling = halves[axis], Coupling(data, axis, halves[1 - axis])
-    vectors, means, targets = [*own.vectors], own.means, coupling.targets(first)
-    precision, explained = data.gain(axis) / own.noise, np.zeros(len(own.noise))
+    own, coupling = halves[axis], Coupling(data, axis, halves[1 - axis], first)
+    vectors, means, targets = [*own.vectors], own.means, coupling.targets()
+    precision, explained = data.gain(axis) / own.noise, 0.0
     for k in reversed(range(first, len(vectors))):
         strip, curvature = coupling.strip(k)
         # The factors after k have been taken off already, at their new values.
         target = targets[k - first]
         if first:
-            target = target - overlap(strip[:first], means[:first])
+            target = target - rowwise(overlap, strip[:first], means[:first])
         if update and not _waits(vectors[k], coupling.other.vectors[k]):
-            alone = target - overlap(strip[first:], means[first:k])
-            vectors[k] = vectors[k].refitted(*normal_means(alone, curvature, precision))
-        targets[: k - first] -= strip[first:] * vectors[k].mean
+            alone = target - rowwise(overlap, strip[first:], means[first:k])
+            evidence = rowwise(normal_means, alone, curvature, precision, results=2)
+            vectors[k] = vectors[k].refitted(*evidence)
+        targets = rowwise(_less_product, targets[: k - first], strip[first:], vectors[k].mean)
         explained += 2 * vectors[k].mean * target - vectors[k].second_moment * curvature
     return replaced(halves, axis, Half(tuple(vectors), own.noise)), data.gain(axis) * explained
 
 
+def _less_product(targets: np.ndarray, strip: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    product = strip * mean
+    return np.subtract(targets, product, out=product)
+
+
 def _waits(own: Vector, other: Vector) -> bool:
-    return own.is_given or (other.kl == np.inf and other.is_zero)
+    return own.is_given or (other.is_guess and other.is_zero)
 
 
 def _pushed(half: Half, previous: Half, momentum: float, first: int) -> Half:
@@ -129,5 +144,5 @@ def _pushed(half: Half, previous: Half, momentum: float, first: int) -> Half:
         vector = vectors[k]
         if not vector.is_given:
             mean = vector.mean + momentum * (vector.mean - previous.vectors[k].mean)
-            vectors[k] = replace(vector, mean=np.clip(mean, *vector.prior.support))
+            vectors[k] = replace(vector, mean=rowwise(np.clip, mean, *vector.prior.support))
     return Half(tuple(vectors), half.noise)

@@ -1,47 +1,81 @@
 """What one side's update needs to know of the other side and of the data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from countfactor.data.spread import PerRow, rowwise, totals
 from countfactor.solvers.ebmf.observed import Observed
 from countfactor.solvers.ebmf.state import NEGLIGIBLE, Half
 
 
 @dataclass(frozen=True)
 class Coupling:
-    """Sums along the lines of `axis`, weighted by w and by the precisions τ of the `other` side."""
+    """Sums along the lines of `axis`, weighted by w and by the precisions τ of the `other` side.
+
+    They are for the factors from `first` on.
+    """
 
     data: Observed
     axis: int
     other: Half
+    first: int = 0
 
     @cached_property
-    def precision(self) -> np.ndarray:
+    def precision(self) -> PerRow:
         return self.data.gain(1 - self.axis) / self.other.noise
 
-    def targets(self, first: int = 0) -> np.ndarray:
-        """Σ_j wτ·y·E f_k, for each factor from `first` on."""
-        return self.data.times(self.axis, self.other.means[first:] * self.precision)
+    def targets(self) -> PerRow:
+        """Σ_j wτ·y·E f_k."""
+        return self.data.times(self.axis, self.other.means[self.first :] * self.precision)
 
-    def strip(self, k: int) -> tuple[np.ndarray, np.ndarray]:
+    def strip(self, k: int) -> tuple[PerRow, PerRow]:
         """Σ_j wτ·E f_k·E f_l for each l < k, and the curvature Σ_j wτ·E f_k².
 
         Missing entries give each line a Gram matrix of its own. A strip at a time, those never
         take more memory than the factors do.
         """
-        vector, earlier = self.other.vectors[k], self.other.means[:k]
-        weighted, squared = self.precision * vector.mean, self.precision * vector.second_moment
-        cross, curvature = earlier @ weighted, squared.sum(keepdims=True)
+        full = self._full_strips[k - self.first]
         if self.data.shortfall is None:
-            return cross[:, None], curvature
+            return full[:k, None], full[k:]
         # Factors that share no line, as batches do, need no sum.
-        partners = np.flatnonzero(cross)
-        sums = self.data.weighing(self.axis, np.vstack([earlier[partners] * weighted, squared]))
-        strip = np.zeros((k, sums.shape[1]))
-        strip[partners] = sums[:-1]
-        return strip, np.where(sums[-1] > NEGLIGIBLE * curvature, sums[-1], 0.0)
+        partners, vector = np.flatnonzero(full[:k]), self.other.vectors[k]
+        terms = self.other.means[partners], vector.mean, vector.second_moment, self.precision
+        sums = self.data.weighing(self.axis, rowwise(_strip_terms, *terms))
+        return rowwise(_filled_strip, sums, partners, full, results=2)
+
+    @cached_property
+    def _full_strips(self) -> Sequence[np.ndarray]:
+        """Each strip and then its curvature, were every weight 1."""
+        means, vectors = self.other.means, self.other.vectors[self.first :]
+        return totals(
+            *(
+                rowwise(_full_strip, means[:k], vector.mean, vector.second_moment, self.precision)
+                for k, vector in enumerate(vectors, self.first)
+            )
+        )
+
+
+def _full_strip(
+    earlier: np.ndarray, mean: np.ndarray, second_moment: np.ndarray, precision: np.ndarray
+) -> np.ndarray:
+    return np.append(earlier @ (precision * mean), (precision * second_moment).sum())
+
+
+def _strip_terms(
+    partners: np.ndarray, mean: np.ndarray, second_moment: np.ndarray, precision: np.ndarray
+) -> np.ndarray:
+    return np.vstack([partners * (precision * mean), precision * second_moment])
+
+
+def _filled_strip(
+    sums: np.ndarray, partners: np.ndarray, full: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    strip = np.zeros((len(full) - 1, sums.shape[1]))
+    strip[partners] = sums[:-1]
+    return strip, np.where(sums[-1] > NEGLIGIBLE * full[-1], sums[-1], 0.0)
 
 
 def overlap(strip: np.ndarray, means: np.ndarray) -> np.ndarray:

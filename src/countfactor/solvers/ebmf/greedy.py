@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from countfactor.data.spread import PerRow, average, rowwise, summed
 from countfactor.solvers.ebmf.backfit import Backfit
 from countfactor.solvers.ebmf.coupling import overlap
 from countfactor.solvers.ebmf.observed import COLUMNS, ROWS, Observed
@@ -25,14 +26,15 @@ def with_another_factor(
         # A line's variance may have swallowed the factor, so one attempt ignores the variances.
         weighted = attempt != 1
         halves = tuple(
-            h if weighted else replace(h, noise=np.ones(len(h.noise))) for h in fit.halves
+            half if weighted else replace(half, noise=backfit.data.ones(axis))
+            for axis, half in enumerate(fit.halves)
         )
         pair = leading_pair(backfit.data, halves, priors, rng, folded=attempt < 2)
         if pair is None:
             continue
         guess = backfit.with_noise_for(fit.plus(*map(Vector.guess, pair, priors)), fit)
         found = passing(partial(backfit.advance, settled=fit), guess, fit.objective + least_gain)
-        if found and not found.is_dead(fit.rank):
+        if found and found.alive()[-1]:
             return found
     return None
 
@@ -45,7 +47,7 @@ def leading_pair(
     *,
     folded: bool = True,
     masks: Sequence[Any] = (True, True),
-) -> list[np.ndarray] | None:
+) -> list[PerRow] | None:
     """Alternating least squares on the residual, keeping to the signs that the priors allow.
 
     With `folded` the random start keeps to them too. Entries outside the `masks` stay zero.
@@ -55,7 +57,9 @@ def leading_pair(
     pair = [np.empty(0), np.empty(0)]
     # A side that may take either sign starts, so that either sign of a factor can be found.
     lead = ROWS if all(signs[ROWS]) and not all(signs[COLUMNS]) else COLUMNS
-    pair[lead] = rng.standard_normal(data.shape[lead]) / np.sqrt(precisions[lead])
+    pair[lead] = data.placed(lead, rng.standard_normal(data.shape[lead])) / np.sqrt(
+        precisions[lead]
+    )
     if not all(signs[lead]) and folded:
         pair[lead] = np.abs(pair[lead]) * (1 if signs[lead][1] else -1)
     energy = 0.0
@@ -65,12 +69,12 @@ def leading_pair(
                 data, halves, axis, pair[1 - axis], precisions[1 - axis], signs[axis]
             )
             pair[axis] *= masks[axis]
-            if not pair[axis].any():
+            if not summed(np.count_nonzero, pair[axis]):
                 return None
-        previous, energy = energy, (explained * masks[lead] * precisions[lead]).sum()
+        previous, energy = energy, summed(np.sum, explained * masks[lead] * precisions[lead])
         if energy - previous < _POWER_TOL * energy:
             break
-    ratio = (np.mean(pair[1] ** 2) / np.mean(pair[0] ** 2)) ** 0.25
+    ratio = (average(pair[1] ** 2) / average(pair[0] ** 2)) ** 0.25
     return [pair[0] * ratio, pair[1] / ratio]
 
 
@@ -78,16 +82,21 @@ def _regressed(
     data: Observed,
     halves: Halves,
     axis: int,
-    regressor: np.ndarray,
-    precision: np.ndarray,
+    regressor: PerRow,
+    precision: PerRow,
     signs: tuple[bool, bool],
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[PerRow, PerRow]:
     """Each line's coefficient on the regressor, and the sum of squares that it explains."""
     weighted = regressor * precision
-    sums = data.weighing(axis, np.vstack([halves[1 - axis].means, regressor]) * weighted)
-    target = data.times(axis, weighted[None])[0] - overlap(sums[:-1], halves[axis].means)
+    sums = data.weighing(axis, rowwise(_under, halves[1 - axis].means, regressor) * weighted)
+    target = data.times(axis, weighted[None])[0] - rowwise(overlap, sums[:-1], halves[axis].means)
     # The ridge keeps a line that sees little of the regressor from a wild coefficient.
-    curvature = np.maximum(sums[-1], NEGLIGIBLE * (regressor * weighted).sum())
-    coefficient = target / (curvature + 1e-3 * curvature.mean())
-    coefficient = np.clip(coefficient, -np.inf if signs[0] else 0, np.inf if signs[1] else 0)
+    curvature = np.maximum(sums[-1], NEGLIGIBLE * summed(np.sum, regressor * weighted))
+    coefficient = target / (curvature + 1e-3 * average(curvature))
+    limits = -np.inf if signs[0] else 0, np.inf if signs[1] else 0
+    coefficient = rowwise(np.clip, coefficient, *limits)
     return coefficient, coefficient * target
+
+
+def _under(table: np.ndarray, row: np.ndarray) -> np.ndarray:
+    return np.vstack([table, row])

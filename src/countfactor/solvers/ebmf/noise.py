@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from countfactor.data.spread import PerRow, largest, rowwise, totals
 from countfactor.solvers.ebmf.observed import COLUMNS, ROWS, Observed
 
 STRUCTURES = ("feature", "shared", "sample", "both")
@@ -16,13 +17,12 @@ _RESOLUTION = 1e-10
 class Noise:
     structure: str
     # The least variance of an entry, for each line of `axis`.
-    floor: np.ndarray
+    floor: PerRow
 
     @classmethod
     def of(cls, data: Observed, structure: str, min_sd: float) -> Self:
         axis = _main_axis(structure)
-        other_gain = np.broadcast_to(data.gain(1 - axis), data.shape[1 - axis])
-        squares = data.gain(axis) * data.squares(axis, np.array(other_gain))
+        squares = data.gain(axis) * data.squares(axis, data.gain(1 - axis) * data.ones(1 - axis))
         sizes = _averages(squares, data.counts[axis], pooled=structure == "shared")
         sizes[sizes == 0] = sizes.mean()
         return cls(structure, np.maximum(_RESOLUTION * sizes, min_sd**2))
@@ -35,13 +35,13 @@ class Noise:
     def varies(self, axis: int) -> bool:
         return axis == self.axis or self.structure == "both"
 
-    def least(self, axis: int, other: np.ndarray) -> np.ndarray:
+    def least(self, axis: int, other: PerRow) -> PerRow | float:
         """The bound on the numbers of `axis`, given those of the other one."""
-        return self.floor / other.min() if axis == self.axis else (self.floor / other).max()
+        if self.structure != "both":
+            return self.floor
+        return self.floor / -largest(-other) if axis == self.axis else largest(self.floor / other)
 
-    def best(
-        self, axis: int, residuals: np.ndarray, counts: np.ndarray, other: np.ndarray
-    ) -> np.ndarray:
+    def best(self, axis: int, residuals: PerRow, counts: PerRow, other: PerRow) -> PerRow:
         averages = _averages(residuals, counts, pooled=self.structure == "shared")
         return np.maximum(averages, self.least(axis, other))
 
@@ -50,7 +50,11 @@ def _main_axis(structure: str) -> int:
     return ROWS if structure == "sample" else COLUMNS
 
 
-def _averages(totals: np.ndarray, counts: np.ndarray, pooled: bool) -> np.ndarray:
+def _averages(sums: PerRow, counts: PerRow, pooled: bool) -> PerRow:
     """Each line's own average, or that of all lines where it is pooled or has no entries."""
-    averages = np.full(len(totals), totals.sum() / counts.sum())
-    return averages if pooled else np.divide(totals, counts, out=averages, where=counts > 0)
+    total, count = totals(rowwise(np.sum, sums), rowwise(np.sum, counts))
+    return rowwise(_ratios, sums, counts, total / count, (counts > 0) & (not pooled))
+
+
+def _ratios(sums: np.ndarray, counts: np.ndarray, usual: float, own: np.ndarray) -> np.ndarray:
+    return np.divide(sums, counts, out=np.full(len(sums), usual), where=own)

@@ -1,9 +1,11 @@
 """Removing the factors that the ELBO is better without."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
+from countfactor.data.spread import summed, totals
 from countfactor.solvers.ebmf.backfit import Backfit
 from countfactor.solvers.ebmf.state import Fit
 from countfactor.solvers.ebmf.trial import passing
@@ -16,7 +18,7 @@ _REFITS = 3
 
 def without_dead(backfit: Backfit, fit: Fit) -> Fit:
     """Drop the factors that are exactly zero, which can only have cost something."""
-    alive = [k for k in range(fit.rank) if fit.is_pinned(k) or not fit.is_dead(k)]
+    alive = [k for k, is_alive in enumerate(fit.alive()) if is_alive or fit.is_pinned(k)]
     if len(alive) == fit.rank:
         return fit
     smaller = backfit.evaluated(fit.take(alive).halves)
@@ -41,15 +43,15 @@ def _suspects(backfit: Backfit, fit: Fit, margin: float) -> list[int]:
     """Factors by what the others could not take over from them, against their divergence."""
     sizes, shares = [], []
     for axis, half in enumerate(fit.halves):
-        gram = (half.means * (backfit.data.gain(axis) / half.noise)) @ half.means.T
+        gram = summed(np.matmul, half.means * (backfit.data.gain(axis) / half.noise), half.means.T)
         size = np.diag(gram)
         norms = np.sqrt(np.where(size > 0, size, 1.0))
         correlation = gram / np.outer(norms, norms) + 1e-9 * np.eye(fit.rank)
         sizes.append(size)
         shares.append(1 / np.diag(np.linalg.inv(correlation)))
-    observed = backfit.data.counts[0].mean() / backfit.data.shape[1]
+    observed = backfit.data.total_weight / math.prod(backfit.data.shape)
     unique = 0.5 * observed * sizes[0] * sizes[1] * np.minimum(*shares)
-    costs = np.array([sum(vector.kl for vector in fit.factor(k)) for k in range(fit.rank)])
+    costs = np.sum([totals(*(vector.kl for vector in half.vectors)) for half in fit.halves], axis=0)
     ratios = unique / (costs + margin)
     order = np.argsort(ratios, kind="stable")
     return [int(k) for k in order if ratios[k] < _CLEARLY_NEEDED and not fit.is_pinned(k)]

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from countfactor.backends.interface import Backend
-from countfactor.backends.products import Products
 from countfactor.data.block import Block
 from countfactor.data.entries import Entries
 from countfactor.data.matrix import Matrix
+from countfactor.data.spread import PerRow, RowStore, rowwise, summed
 
 ROWS, COLUMNS = 0, 1
 
@@ -24,81 +24,91 @@ class Observed:
     """
 
     # The nonzeros of w·y, with their weights.
-    values: Products
-    shortfall: Products | None
+    values: Matrix
+    shortfall: Matrix | None
+    backend: Backend
     # A known multiple of each row's precision.
-    row_gain: np.ndarray
+    row_gain: PerRow
+    # Holds whatever has a number for each row, unless that is in this process.
+    store: RowStore | None = None
 
     @classmethod
     def of(cls, matrix: Matrix, backend: Backend, row_gain: np.ndarray | None = None) -> Self:
         gain = np.ones(matrix.shape[0]) if row_gain is None else row_gain
         if not matrix.summary.weighted:
-            return cls(Products(matrix, backend), None, gain)
-        values, shortfall = (Products(matrix.derive(f), backend) for f in (_weighted, _shortfall))
-        return cls(values, shortfall, gain)
+            return cls(matrix, None, backend, gain)
+        return cls(matrix.derive(_weighted), matrix.derive(_shortfall), backend, gain)
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.values.matrix.shape
+        return self.values.shape
 
-    def gain(self, axis: int) -> np.ndarray | float:
+    def placed(self, axis: int, vector: Any) -> PerRow:
+        """A number for each line, where the other such numbers are."""
+        return self.store.put(vector) if self.store and axis == ROWS else vector
+
+    def ones(self, axis: int) -> PerRow:
+        return rowwise(np.ones_like, self.row_gain) if axis == ROWS else np.ones(self.shape[axis])
+
+    def gain(self, axis: int) -> PerRow | float:
         return self.row_gain if axis == ROWS else 1.0
 
-    def times(self, axis: int, table: np.ndarray) -> np.ndarray:
+    def times(self, axis: int, table: PerRow) -> PerRow:
         """Σ_j w·y·table[:, j]."""
-        return _along(self.values, axis, table)
+        return self._along(self.values, axis, table)
 
-    def weighing(self, axis: int, table: np.ndarray) -> np.ndarray:
+    def weighing(self, axis: int, table: PerRow) -> PerRow:
         """Σ_j w·table[:, j]; a single column stands for all lines if they have the same sums."""
-        totals = table.sum(axis=1, keepdims=True)
+        totals = summed(np.sum, table, 1)[:, None]
         if self.shortfall is None:
             return totals
-        return totals - _along(self.shortfall, axis, table)
+        return totals - self._along(self.shortfall, axis, table)
 
-    def squares(self, axis: int, vector: np.ndarray) -> np.ndarray:
+    def squares(self, axis: int, vector: PerRow) -> PerRow:
         """Σ_j w·y²·vector[j]."""
-        matrix, backend = self.values.matrix, self.values.backend
-        if axis == ROWS:
-            parts = matrix.runner.map(
-                _squares, matrix.blocks, vector=vector, axis=axis, backend=backend
-            )
-            return matrix.join(parts)
-        return matrix.runner.total(
-            _squares, matrix.blocks, matrix.split(vector), axis=axis, backend=backend
+        return self._along(self.values, axis, vector[None], squared=True)[0]
+
+    @cached_property
+    def counts(self) -> tuple[PerRow, ...]:
+        """Σ_j w for each row, and for each column."""
+        return tuple(
+            np.maximum(self.weighing(axis, self.ones(1 - axis)[None])[0], 0) * self.ones(axis)
+            for axis in (ROWS, COLUMNS)
         )
 
     @cached_property
-    def counts(self) -> tuple[np.ndarray, ...]:
-        """Σ_j w for each row, and for each column."""
-        return tuple(
-            np.maximum(self.weighing(axis, np.ones((1, length)))[0], np.zeros(lines))
-            for axis, (lines, length) in enumerate((self.shape, self.shape[::-1]))
-        )
+    def total_weight(self) -> float:
+        return float(summed(np.sum, self.counts[ROWS]))
 
     def take_rows(self, rows: np.ndarray) -> Self:
         if len(rows) == self.shape[0]:
             return self
-        values, shortfall = (
-            part and replace(part, matrix=part.matrix.take_rows(rows))
-            for part in (self.values, self.shortfall)
-        )
-        return type(self)(values or self.values, shortfall, self.row_gain[rows])
+        shortfall = self.shortfall and self.shortfall.take_rows(rows)
+        return type(self)(self.values.take_rows(rows), shortfall, self.backend, self.row_gain[rows])
+
+    def _along(self, matrix: Matrix, axis: int, table: PerRow, squared: bool = False) -> PerRow:
+        home, options = self.store or matrix, {"backend": self.backend, "squared": squared}
+        if axis == ROWS:
+            table = np.ascontiguousarray(table.T)
+            parts = matrix.runner.map(_product, matrix.blocks, table=table, axis=axis, **options)
+            return rowwise(np.ascontiguousarray, home.join(parts).T)
+        pieces = home.split(rowwise(np.ascontiguousarray, table.T))
+        total = matrix.runner.total(_product, matrix.blocks, pieces, axis=axis, **options)
+        return np.ascontiguousarray(total.T)
 
 
-def _along(products: Products, axis: int, table: np.ndarray) -> np.ndarray:
-    if not len(table):
-        return np.empty((0, products.matrix.shape[axis]))
-    multiply = products.times if axis == ROWS else products.transposed_times
-    return np.ascontiguousarray(multiply(np.ascontiguousarray(table.T)).T)
-
-
-def _squares(block: Block, vector: np.ndarray, axis: int, backend: Backend) -> np.ndarray:
+def _product(
+    block: Block, table: np.ndarray, axis: int, backend: Backend, squared: bool
+) -> np.ndarray:
     entries = block.by_row if axis == ROWS else block.by_column
-    squares = np.square(entries.values, dtype=np.float64)
-    if entries.weights is not None:
-        squares /= entries.weights
-    table = backend.to_device(vector[:, None])
-    return backend.to_host(backend.product(entries.with_values(squares), table))[:, 0]
+    if not table.shape[1]:
+        return np.empty((entries.shape[0], 0))
+    if squared:
+        squares = np.square(entries.values, dtype=np.float64)
+        if entries.weights is not None:
+            squares /= entries.weights
+        entries = entries.with_values(squares)
+    return backend.to_host(backend.product(entries, backend.to_device(table)))
 
 
 def _weighted(block: Block) -> Entries:

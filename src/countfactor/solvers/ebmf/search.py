@@ -51,7 +51,7 @@ class Search:
 
     @property
     def _worth(self) -> float:
-        return max(_LEAST_WORTH, _LEAST_WORTH_PER_ENTRY * self.backfit.data.counts[0].sum())
+        return max(_LEAST_WORTH, _LEAST_WORTH_PER_ENTRY * self.backfit.data.total_weight)
 
     def _grown(self, fit: Fit) -> Fit:
         least_gain = _ENTRY_FEE * self._worth

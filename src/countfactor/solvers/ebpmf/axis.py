@@ -1,15 +1,19 @@
 """The two passes that a side needs: the allocation of its counts, and its exposure."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from countfactor.backends.formula import Formula, Values, away_from_zero
-from countfactor.backends.interface import Side
+from countfactor.backends.interface import Backend, Side
+from countfactor.data.block import Block
+from countfactor.data.matrix import Matrix
+from countfactor.data.spread import PerRow, RowStore, rowwise, summed, totals
 from countfactor.likelihoods.poisson import Allocation, Exposure
 from countfactor.solvers.ebpmf.beliefs import Beliefs
-from countfactor.solvers.parameters import Columns, Parameters, Placed
+from countfactor.solvers.parameters import Columns, Parameters, Placed, convert
 from countfactor.solvers.passes import Passes
 
 # An entry stays above this, so that underflow cannot make it null.
@@ -30,9 +34,9 @@ class AuditedAllocation(Allocation):
 class Shares(NamedTuple):
     """For each line: Σ x log Σₖ Bₖ, the counts where Σₖ Bₖ = 0, and Σ x Bₖ / Σₖ Bₖ."""
 
-    log_sum: np.ndarray
-    impossible: np.ndarray
-    counts: np.ndarray
+    log_sum: PerRow
+    impossible: PerRow
+    counts: PerRow
 
 
 @dataclass(frozen=True)
@@ -41,40 +45,52 @@ class Axis:
 
     passes: Passes
     dtype: type
-    sizes: np.ndarray | None = None
+    sizes: PerRow | None = None
     multipliers: np.ndarray | None = None
     of_rows: bool = True
+    # Holds whatever has a number for each row, unless that is in this process.
+    store: RowStore | None = None
 
     @property
     def across(self) -> Self:
         return replace(self, of_rows=not self.of_rows)
 
+    def by_block(self, work: Callable[..., Any], *arguments: Any, results: int = 0) -> Any:
+        """`rowwise` for `work(axis, *arguments)`, whose axis is over the rows that it is given."""
+        if self.store is None:
+            return work(self, *arguments)
+        passes = self.passes
+        block, batch = map(self.store.join, (passes.matrix.blocks, passes.block_batches))
+        fields = self.dtype, self.sizes, self.multipliers, self.of_rows
+        axis = rowwise(Axis, rowwise(_over_block, block, passes.backend, batch), *fields)
+        return rowwise(work, axis, *arguments, results=results)
+
     def allocate(self, own: Beliefs, other: Beliefs) -> Shares:
         """For Bₖ = exp(E log lₖ + E log fₖ), leaving out both sides' `peak`."""
-        shares = self.share(own.geometric(self.dtype), other.geometric(self.dtype))
-        np.copyto(shares.counts, 0.0, where=own.null)
-        return shares
+        return self.share(own.geometric(self.dtype), other.geometric(self.dtype), own.null)
 
-    def share(self, own: np.ndarray, other: np.ndarray) -> Shares:
+    def share(self, own: PerRow, other: PerRow, null: PerRow | None = None) -> Shares:
         """For B = own · other, each lines × factors."""
-        totals, gradient = self._sums(AuditedAllocation(), own, other)
-        counts = np.ascontiguousarray((own * gradient).T, dtype=np.float64)
-        least = _LEAST_COUNT * counts.any(axis=0)
-        return Shares(totals[:, 0], totals[:, 1], np.maximum(counts, least))
+        sums = self._added(self.by_block(_sums, AuditedAllocation(), own, other, results=2))
+        return Shares(*rowwise(_shares, own, *sums, null, results=3))
 
-    def exposure(self, other_mean: np.ndarray) -> np.ndarray:
+    def exposure(self, other_mean: PerRow) -> PerRow:
         """The other side's means, summed over each line's observed entries."""
-        rank, count = len(other_mean), self.passes.matrix.shape[0 if self.of_rows else 1]
-        if self.passes.matrix.summary.weighted or self.multipliers is not None:
-            other = np.ascontiguousarray(other_mean.T)
-            gradient = self._sums(Exposure(), np.ones((count, rank)), other)[1]
-            # Missing entries are subtracted from the sum over all, which leaves its rounding.
-            exposure = np.ascontiguousarray(gradient.T)
-            return exposure * (exposure > 1e-12 * self._full_exposure(other_mean))
-        return np.broadcast_to(self._full_exposure(other_mean), (rank, count)).copy()
+        full = self._full_exposure(other_mean)
+        if not (self.passes.matrix.summary.weighted or self.multipliers is not None):
+            if self.of_rows:
+                return self.by_block(_for_each_line, full)
+            return _for_each_line(self, full)
+        (exposure,) = self._added([self.by_block(_weighted_exposure, other_mean)])
+        # Missing entries are subtracted from the sum over all, which leaves its rounding.
+        return exposure * (exposure > 1e-12 * full)
 
-    def place(self, own: np.ndarray, other: np.ndarray) -> Placed:
-        return self.passes.place(self.parameters(own, other))
+    def place(self, own: PerRow, other: PerRow) -> Placed:
+        parameters, to_device = self.parameters(own, other), self.passes.backend.to_device
+        if self.store is None:
+            return self.passes.place(parameters)
+        rows = rowwise(convert, rowwise(Side, parameters.rows.factors, self.sizes), to_device)
+        return Placed(self.store.split(rows), convert(parameters.columns, to_device))
 
     def parameters(self, own: np.ndarray, other: np.ndarray) -> Parameters:
         rows, columns = (own, other) if self.of_rows else (other, own)
@@ -86,13 +102,45 @@ class Axis:
         passes = Passes.over(passes.matrix.take_rows(rows), passes.backend, batches)
         return replace(self, passes=passes, sizes=None if self.sizes is None else self.sizes[rows])
 
-    def _full_exposure(self, other_mean: np.ndarray) -> np.ndarray:
-        if self.sizes is None:
-            return other_mean.sum(axis=1, keepdims=True)
-        if self.of_rows:
-            return other_mean.sum(axis=1, keepdims=True) * self.sizes
-        return other_mean @ self.sizes[:, None]
+    @property
+    def n_lines(self) -> int:
+        return self.passes.matrix.shape[0 if self.of_rows else 1]
 
-    def _sums(self, formula: Formula, own: np.ndarray, other: np.ndarray) -> tuple[Any, Any]:
-        sums = self.passes.row_sums if self.of_rows else self.passes.column_sums
-        return sums(formula, self.place(own, other), order=1)
+    def _full_exposure(self, other_mean: PerRow) -> PerRow:
+        if self.sizes is not None and not self.of_rows:
+            return summed(np.matmul, other_mean, self.sizes[:, None])
+        full = summed(np.sum, other_mean, 1)[:, None]
+        return full if self.sizes is None else full * self.sizes
+
+    def _added(self, by_block: Sequence[PerRow]) -> Sequence[PerRow]:
+        """A row's sums are within its block, and a column's add over the blocks."""
+        return by_block if self.of_rows else totals(*by_block)
+
+
+def _over_block(block: Block, backend: Backend, batch: int) -> Passes:
+    shape = block.by_row.shape
+    return Passes(Matrix(shape, [block], [np.arange(shape[0])]), backend, np.full(shape[0], batch))
+
+
+def _sums(axis: Axis, formula: Formula, own: np.ndarray, other: np.ndarray) -> tuple[Any, Any]:
+    sums = axis.passes.row_sums if axis.of_rows else axis.passes.column_sums
+    return sums(formula, axis.place(own, other), order=1)
+
+
+def _shares(
+    own: np.ndarray, sums: np.ndarray, gradient: np.ndarray, null: np.ndarray | None
+) -> tuple[np.ndarray, ...]:
+    counts = np.ascontiguousarray((own * gradient).T, dtype=np.float64)
+    np.maximum(counts, _LEAST_COUNT * counts.any(axis=0), out=counts)
+    if null is not None:
+        np.copyto(counts, 0.0, where=null)
+    return sums[:, 0], sums[:, 1], counts
+
+
+def _for_each_line(axis: Axis, full: np.ndarray) -> np.ndarray:
+    return np.broadcast_to(full, (len(full), axis.n_lines)).copy()
+
+
+def _weighted_exposure(axis: Axis, other_mean: np.ndarray) -> np.ndarray:
+    own, other = np.ones((axis.n_lines, len(other_mean))), np.ascontiguousarray(other_mean.T)
+    return np.ascontiguousarray(_sums(axis, Exposure(), own, other)[1].T)

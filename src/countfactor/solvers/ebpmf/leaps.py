@@ -13,6 +13,7 @@ from countfactor.backends.formula import Formula, Values, away_from_zero
 from countfactor.backends.interface import Backend, Pairing, Side
 from countfactor.backends.step_rule import StepRule
 from countfactor.data.entries import Entries
+from countfactor.data.spread import PerRow, rowwise
 from countfactor.likelihoods.poisson import Poisson
 from countfactor.solvers.ebpmf.axis import Axis
 from countfactor.solvers.ebpmf.beliefs import Beliefs
@@ -38,34 +39,48 @@ class CountsAndPrices(Formula):
         return 0.0, 0.0
 
 
-def leapt_counts(axis: Axis, own: Beliefs, other: Beliefs, sweeps: int = 6) -> np.ndarray:
+def leapt_counts(axis: Axis, own: Beliefs, other: Beliefs, sweeps: int = 6) -> PerRow:
     """The counts that are allocated after a Newton step from these beliefs."""
     current, facing = own.geometric(axis.dtype), other.geometric(axis.dtype)
-    passes, rank = axis.passes, len(own.priors)
+    rank = len(own.priors)
     rule = StepRule(rank, rank, 0.0, 0.0, 0.0, _KEEP, Poisson.least_correction, sweeps)
-    placed, invented = axis.place(current, facing), _invented(own, current)
+    invented = rowwise(_invented, own.counts, own.mean, own.variance, current)
     if axis.of_rows:
-        steps = passes.map_rows(_row_step, placed, passes.matrix.split(invented), rule=rule)
-        proposed = passes.matrix.join(steps)
+        proposed = axis.by_block(_stepped_rows, current, facing, invented, rule)
     else:
-        extra = _pairing(passes.backend, invented, Side(placed.columns.factors))
-        proposed = passes.backend.to_host(
-            passes.column_step(CountsAndPrices(), placed, rule, extra)
-        )
+        proposed = _stepped_columns(axis, current, facing, invented, rule)
     usable = (current >= _LEAST_SHARE) & (proposed < 1 / _LEAST_SHARE)
-    return axis.share(np.where(usable, proposed, current), facing).counts * ~own.null
+    return axis.share(rowwise(np.where, usable, proposed, current), facing, own.null).counts
 
 
-def _invented(own: Beliefs, geometric: np.ndarray) -> np.ndarray:
+def _stepped_rows(
+    axis: Axis, current: np.ndarray, facing: np.ndarray, invented: np.ndarray, rule: StepRule
+) -> np.ndarray:
+    passes, placed = axis.passes, axis.place(current, facing)
+    steps = passes.map_rows(_row_step, placed, passes.matrix.split(invented), rule=rule)
+    return passes.matrix.join(steps)
+
+
+def _stepped_columns(
+    axis: Axis, current: np.ndarray, facing: PerRow, invented: np.ndarray, rule: StepRule
+) -> np.ndarray:
+    passes, placed = axis.passes, axis.place(current, facing)
+    extra = _pairing(passes.backend, invented, Side(placed.columns.factors))
+    return passes.backend.to_host(passes.column_step(CountsAndPrices(), placed, rule, extra))
+
+
+def _invented(
+    counts: np.ndarray, mean: np.ndarray, variance: np.ndarray, geometric: np.ndarray
+) -> np.ndarray:
     """For each line, K counts d and then K prices −c.
 
     They match the slope of h, which is counts / G, and its curvature where that is positive:
     (1/ψ′(α) − counts) / G² for a gamma posterior of shape α.
     """
-    counts, geometric = own.counts, geometric.T
+    geometric = geometric.T
     stiffest = _STIFFEST * (1 + counts.sum(axis=0))
     with np.errstate(divide="ignore", invalid="ignore"):
-        shape = np.fmin(own.mean**2 / own.variance, stiffest)
+        shape = np.fmin(mean**2 / variance, stiffest)
     inverse_trigamma = shape * shape * (shape + 0.5) / (shape * (shape + 1) + 0.5)
     barrier = np.maximum(inverse_trigamma - counts, 0)
     moves = geometric >= _LEAST_SHARE

@@ -3,19 +3,24 @@
 Each line is pushed, judged and stopped on its own, so its answer does not depend on its company.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
+from countfactor.backends.step_rule import StepRule
+from countfactor.data.spread import RowStore
+from countfactor.likelihoods.poisson import Poisson
 from countfactor.solvers.ebpmf.axis import Axis
 from countfactor.solvers.ebpmf.beliefs import Beliefs, Priors, exposed
 from countfactor.solvers.ebpmf.leaps import leapt_counts
 from countfactor.solvers.ebpmf.sweeps import line_values
+from countfactor.solvers.projection import solve_rows
 
 _MOST_STEPS, _STEPS_PER_NULL, _SWEEPS = 100, 2, 20
+_NEWTON_STEPS_PER_ROW = 4
 _NEGLIGIBLE, _PATIENCE = 0.1, 2
 # A line is done when no factor's count moves by more than this share of the line's total.
 _TOLERANCE = {4: 1e-3, 8: 1e-6}
@@ -42,6 +47,10 @@ class Solution:
 
     def where(self, chosen: np.ndarray, other: Self) -> Self:
         return self._combined(partial(np.where, chosen), other)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self], store: RowStore) -> Self:
+        return parts[0]._combined(lambda *pieces: store.assemble(pieces), *parts[1:])
 
     def unless_worse(self, other: Self) -> Self:
         """This solution in as many lines as can have it without a total below the other's."""
@@ -150,6 +159,28 @@ class Lines:
 
     def _stepped(self, beliefs: Beliefs, counts: np.ndarray) -> Solution:
         return self.judged(Beliefs.given(beliefs.priors, counts, self.exposure, beliefs.background))
+
+
+def solved_rows(axis: Axis, columns: Beliefs, priors: Priors, rule: StepRule) -> Solution:
+    """Each row on its own: towards its maximum likelihood first, as in the start of a fit."""
+    matrix = axis.passes.matrix
+    if not matrix.runner.resident:
+        # The many passes then cost one round trip, or one reading of each block.
+        store = RowStore(matrix)
+        spread = replace(axis, sizes=store.put(axis.sizes), store=store)
+        parts = store.gather(spread.by_block(solved_rows, columns, priors, rule))
+        return Solution.joined(parts, store)
+    lines = Lines.facing(axis, columns)
+    even = lines.observed / np.maximum(lines.exposure.sum(axis=0), 1e-300)
+    tables = np.repeat(even[:, None], len(priors), axis=1), columns.mean.T
+    placed = axis.place(*(np.maximum(t, rule.floor).astype(axis.dtype, "C") for t in tables))
+    rows = axis.passes.map_rows(
+        solve_rows, placed, likelihood=Poisson(), rule=rule, most_steps=_NEWTON_STEPS_PER_ROW
+    )
+    point = axis.passes.collect(replace(placed, rows=rows)).rows.factors
+    dense = lines.solved(lines.start(priors, point))
+    sparse = lines.with_nulls(dense)
+    return dense if sparse is dense else lines.solved(sparse)
 
 
 def negligible(counts: np.ndarray, least: float) -> np.ndarray:

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from countfactor.data.spread import PerRow, fetched, rowwise
 from countfactor.likelihoods.poisson import Poisson
 from countfactor.solvers.driver import Ascent, Schedule, climb
-from countfactor.solvers.ebpmf.beliefs import Beliefs
+from countfactor.solvers.ebpmf.axis import Axis
+from countfactor.solvers.ebpmf.beliefs import Beliefs, Priors
 from countfactor.solvers.ebpmf.lines import Lines, negligible
 from countfactor.solvers.ebpmf.sweeps import Fit, Sweeps
 from countfactor.solvers.newton import Newton
@@ -31,7 +34,7 @@ class Moves:
 
     def without_vanished(self, fit: Fit) -> Fit:
         """Drop the factors that sweeps have emptied, which changes the ELBO only by rounding."""
-        sizes = fit.row_counts.sum(axis=1)
+        sizes = fit.sizes
         kept = np.flatnonzero(sizes > min(_VANISHED, _VANISHED * sizes.max()))
         if len(kept) == fit.rank:
             return fit
@@ -71,22 +74,27 @@ class Moves:
 
     def with_more_nulls(self, fit: Fit) -> Fit:
         axis = self.sweeps.axis(fit.multipliers)
-        lines = Lines.facing(axis, fit.columns)
-        rows = lines.with_nulls(lines.judged(fit.rows)).beliefs
-        lines = Lines.facing(axis.across, rows)
-        rival = self._evaluated(fit, rows, lines.with_nulls(lines.judged(fit.columns)).beliefs)
+        rows, columns = fit.rows, fit.columns
+        # A row needs nothing of the other rows, so each block tries its own.
+        arrays = axis.by_block(_with_nulls, columns, rows.priors, *rows.arrays, results=5)
+        rows = Beliefs(rows.priors, *arrays)
+        arrays = _with_nulls(axis.across, rows, columns.priors, *columns.arrays)
+        rival = self._evaluated(fit, rows, Beliefs(columns.priors, *arrays))
         return rival if rival.objective > fit.objective else fit
 
     def _evaluated(self, fit: Fit, rows: Beliefs, columns: Beliefs) -> Fit:
         return self.sweeps.evaluated(rows, columns, fit.multipliers)
 
     def _smaller(self, fit: Fit, floor: float) -> Iterator[Parameters]:
-        rows, columns = (np.maximum(side.mean.T, floor) for side in (fit.rows, fit.columns))
+        rows, columns = (
+            np.maximum(fetched(side.mean).T, floor) for side in (fit.rows, fit.columns)
+        )
         tables = [merged(rows, columns, pair) for pair in merge_candidates(rows, columns, _MERGES)]
-        for k in np.argsort(fit.row_counts.sum(axis=1), kind="stable")[:_DROPS]:
+        for k in np.argsort(fit.sizes, kind="stable")[:_DROPS]:
             tables.append((np.delete(rows, k, axis=1), np.delete(columns, k, axis=1)))
+        axis = replace(self.sweeps, store=None).axis(fit.multipliers)
         for pair in tables:
-            yield self.sweeps.axis(fit.multipliers).parameters(*pair).astype(self.sweeps.dtype)
+            yield axis.parameters(*pair).astype(self.sweeps.dtype)
 
     def _chasing(self, start: Fit, goal: float) -> Fit:
         """Sweep until the goal is passed, or is too far for the present rate of gain."""
@@ -100,6 +108,11 @@ class Moves:
         return ascent.state
 
 
-def _cut(side: Beliefs, exposure: np.ndarray, least: float) -> Beliefs:
-    counts = side.counts * ~negligible(side.counts, least)
+def _with_nulls(axis: Axis, other: Beliefs, priors: Priors, *arrays: Any) -> tuple[PerRow, ...]:
+    lines = Lines.facing(axis, other)
+    return lines.with_nulls(lines.judged(Beliefs(priors, *arrays))).beliefs.arrays
+
+
+def _cut(side: Beliefs, exposure: PerRow, least: float) -> Beliefs:
+    counts = side.counts * ~rowwise(negligible, side.counts, least)
     return Beliefs.learnt(side.priors, counts, exposure, side.background)

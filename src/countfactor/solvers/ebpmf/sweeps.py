@@ -1,10 +1,12 @@
 """Coordinate ascent on ELBO = Σ x log Σₖ Bₖ − Σ E mean − KL − Σ log x!, with extrapolation."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from countfactor.data.spread import PerRow, RowStore, rowwise, summed
 from countfactor.priors import PoissonMeansPrior
 from countfactor.solvers.driver import Pace
 from countfactor.solvers.ebpmf.axis import Axis, Shares
@@ -13,7 +15,7 @@ from countfactor.solvers.ebpmf.leaps import leapt_counts
 from countfactor.solvers.margins import Marginals
 from countfactor.solvers.multipliers import Multipliers
 from countfactor.solvers.newton import extrapolated
-from countfactor.solvers.parameters import Parameters
+from countfactor.solvers.parameters import Columns, Parameters, Placed
 from countfactor.solvers.scaling import factor_sums
 
 
@@ -24,10 +26,10 @@ class Fit:
     multipliers: np.ndarray | None
     objective: float
     # The pass that finds the ELBO also finds the rows' next counts and exposure.
-    row_counts: np.ndarray
-    row_exposure: np.ndarray
+    row_counts: PerRow
+    row_exposure: PerRow
     # The rows' counts before extrapolation, whose change is the direction of the next push.
-    plain_counts: np.ndarray
+    plain_counts: PerRow
 
     @property
     def rank(self) -> int:
@@ -35,7 +37,12 @@ class Fit:
 
     @property
     def kl(self) -> float:
-        return float(self.rows.kl.sum() + self.columns.kl.sum())
+        return float(summed(np.sum, self.rows.kl) + self.columns.kl.sum())
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """The counts that each factor is allocated."""
+        return summed(np.sum, self.row_counts, 1)
 
 
 @dataclass(frozen=True)
@@ -48,9 +55,11 @@ class Sweeps:
     # Of the columns; that of the rows is `sizes`.
     background: np.ndarray | None
     batches: Multipliers | None
+    # Holds whatever has a number for each row, unless that is in this process.
+    store: RowStore | None = None
 
     def axis(self, multipliers: np.ndarray | None) -> Axis:
-        return Axis(self.marginals.passes, self.dtype, self.sizes, multipliers)
+        return Axis(self.marginals.passes, self.dtype, self._sizes, multipliers, store=self.store)
 
     def start(self, parameters: Parameters) -> Fit:
         """The posteriors given the counts that positive point estimates allocate."""
@@ -60,8 +69,9 @@ class Sweeps:
             ratio = (factor_sums(columns) / self.background.sum()).astype(self.dtype)
             rows, columns = rows * ratio, columns / ratio
         axis, rank = self.axis(parameters.columns.multipliers), rows.shape[1]
+        rows = rowwise(np.ascontiguousarray, self._put(rows.T).T)
         counts = axis.across.share(columns, rows).counts
-        exposure = axis.across.exposure(rows.T.astype(np.float64))
+        exposure = axis.across.exposure(rowwise(np.asarray, rows.T, np.float64))
         by_column = Beliefs.learnt((self.families[1],) * rank, counts, exposure, self.background)
         counts, exposure = axis.share(rows, columns).counts, axis.exposure(by_column.mean)
         by_row = Beliefs.learnt((self.families[0],) * rank, counts, exposure)
@@ -76,7 +86,9 @@ class Sweeps:
         plain, exposure = fit.row_counts, fit.row_exposure
         if leap:
             plain = leapt_counts(axis, fit.rows.reexposed(exposure), fit.columns)
-        counts = _pushed(plain, fit.plain_counts, pace.momentum) if pace.momentum else plain
+        counts = (
+            rowwise(_pushed, plain, fit.plain_counts, pace.momentum) if pace.momentum else plain
+        )
         rows = _updated(fit.rows, counts, exposure)
         exposure = axis.across.exposure(rows.mean)
         if leap:
@@ -91,26 +103,38 @@ class Sweeps:
     def evaluated(self, rows: Beliefs, columns: Beliefs, multipliers: np.ndarray | None) -> Fit:
         axis, marginals = self.axis(multipliers), self.marginals
         shares, exposure = axis.allocate(rows, columns), axis.exposure(columns.mean)
-        elbo = line_values(shares, marginals.row_totals, rows, exposure).sum()
+        elbo = summed(np.sum, line_values(shares, self._row_totals, rows, exposure))
         elbo += marginals.column_totals @ columns.peak - columns.kl.sum() - marginals.log_factorials
         if self.batches is not None:
-            elbo -= self.batches.loss(axis.passes, axis.place(rows.mean.T, columns.mean.T))
+            elbo -= self.batches.loss(axis.passes, Placed([], Columns(None, None, multipliers)))
         objective = float(elbo) if np.isfinite(elbo) else -np.inf
         return Fit(rows, columns, multipliers, objective, shares.counts, exposure, rows.counts)
 
+    @cached_property
+    def _sizes(self) -> PerRow | None:
+        return self._put(self.sizes)
+
+    @cached_property
+    def _row_totals(self) -> PerRow:
+        return self._put(self.marginals.row_totals)
+
+    def _put(self, per_row: np.ndarray | None) -> Any:
+        return self.store.put(per_row) if self.store else per_row
+
 
 def line_values(
-    shares: Shares, observed: np.ndarray, own: Beliefs, exposure: np.ndarray, excused: Any = 0.0
-) -> np.ndarray:
+    shares: Shares, observed: PerRow, own: Beliefs, exposure: PerRow, excused: Any = 0.0
+) -> PerRow:
     """Each line's part of the ELBO, given its `observed` total, of which some may be `excused`."""
-    values = shares.log_sum + observed * own.peak - (own.mean * exposure).sum(axis=0) - own.kl
-    return np.where(shares.impossible > excused, -np.inf, values)
+    expected = rowwise(np.sum, own.mean * exposure, 0)
+    values = shares.log_sum + observed * own.peak - expected - own.kl
+    return rowwise(np.where, shares.impossible > excused, -np.inf, values)
 
 
 def improved_multipliers(
     batches: Multipliers, axis: Axis, rows: Beliefs, columns: Beliefs
 ) -> np.ndarray:
-    means = (np.ascontiguousarray(side.mean.T) for side in (rows, columns))
+    means = (rowwise(np.ascontiguousarray, side.mean.T) for side in (rows, columns))
     placed = batches.improved(axis.passes, axis.place(*means), 1.0)
     return axis.passes.backend.to_host(placed.columns.multipliers)
 
@@ -121,5 +145,5 @@ def _pushed(counts: np.ndarray, previous: np.ndarray, momentum: float) -> np.nda
     return extrapolated(np.where(positive, counts, 1), previous, momentum, positive=True) * positive
 
 
-def _updated(side: Beliefs, counts: np.ndarray, exposure: np.ndarray) -> Beliefs:
+def _updated(side: Beliefs, counts: PerRow, exposure: PerRow) -> Beliefs:
     return Beliefs.learnt(side.priors, counts, exposure, side.background)
