@@ -19,6 +19,8 @@ from countfactor.solvers.passes import Passes
 
 # The loss of each row of a block, and the factors that it should move to.
 Proposal = tuple[Values, Values]
+# See `_pushed`. Nesterov's method has 1 and 1.
+_STRIDE, _LEAD = 1.7, 0.7
 
 
 class Nuisance(Protocol):
@@ -40,10 +42,13 @@ class Iterate:
     objective: float
     # The pass that finds the objective also finds the rows' next step, so it is kept.
     proposed_rows: PerBlock
-    # The proposal that the rows were pushed on from. Its change gives the next push.
+    # The last rows, led part of the way to their proposal. Its change gives the next push.
     plain_rows: PerBlock
     nuisance_losses: tuple[float, ...]
     steps: int = 0
+
+
+Detour = Callable[[Iterate], Iterate] | None
 
 
 @dataclass(frozen=True)
@@ -71,13 +76,14 @@ class Newton:
         rows, plain, rule = state.placed.rows, state.proposed_rows, self.row_rule
         if pace.length < 1:
             plain = runner.map(_shortened, rows, plain, length=pace.length)
-        rows = runner.map(_pushed, rows, plain, state.plain_rows, pace=pace, rule=rule)
+        led = runner.map(_shortened, rows, plain, length=_LEAD)
+        rows = runner.map(_pushed, rows, plain, led, state.plain_rows, pace=pace, rule=rule)
         proposed = passes.column_step(self.likelihood, Placed(rows, columns), self.column_rule)
         if self.likelihood.reach < np.inf:
             spread = reduce(np.maximum, runner.gather(runner.map(_spread, rows)))
             proposed = within_reach(columns.factors, proposed, spread, self.likelihood.reach)
         columns = replace(columns, factors=_between(columns.factors, proposed, pace.length))
-        return self.finished(state, Placed(rows, columns), plain, pace)
+        return self.finished(state, Placed(rows, columns), led, pace)
 
     def finished(self, state: Iterate, placed: Placed, plain: PerBlock, pace: Pace) -> Iterate:
         """End the iteration that began at `state`, given its new factors."""
@@ -108,13 +114,15 @@ class Newton:
     def with_rows_stepped(self, state: Iterate) -> Iterate:
         """Half an iteration: the rows take their proposed step and the columns stay."""
         runner, plain = self.passes.matrix.runner, state.proposed_rows
-        rows = runner.map(_pushed, state.placed.rows, plain, plain, pace=Pace(), rule=self.row_rule)
+        rows = runner.map(_moved, state.placed.rows, plain)
         return self.evaluated(replace(state.placed, rows=rows), plain, state.nuisance_losses)
 
-    def run(self, parameters: Parameters, iterations: int, tol: float = 0.0) -> Parameters:
-        """A few iterations that are part of a start, and so of no history."""
-        ascent = climb(self.advance, Ascent(self.start(parameters)), Schedule(iterations, tol))
-        return self.passes.collect(ascent.state.placed)
+    def run(
+        self, parameters: Parameters, iterations: int, tol: float = 0.0, detour: Detour = None
+    ) -> Parameters:
+        """Iterations that are part of a start, and so of no history."""
+        ascent, schedule = Ascent(self.start(parameters)), Schedule(iterations, tol)
+        return self.passes.collect(climb(self.advance, ascent, schedule, detour).best.placed)
 
 
 def row_step(
@@ -126,6 +134,12 @@ def row_step(
     if likelihood.reach < np.inf:
         proposed = within_reach(current, proposed, _spread(pairing.other), likelihood.reach)
     return loss + _penalties(current, rule), proposed
+
+
+def row_loss(backend: Backend, pairing: Pairing, likelihood: Likelihood, rule: StepRule) -> Values:
+    """The loss of `row_step` alone."""
+    loss = backend.sums(likelihood, [pairing], 0, 0).totals[:, 0]
+    return loss + _penalties(pairing.own.factors, rule)
 
 
 def _penalties(factors: Values, rule: StepRule) -> Values:
@@ -166,19 +180,29 @@ def _shortened(side: Side, proposal: Proposal, length: float) -> Proposal:
     return proposal[0], _between(side.factors, proposal[1], length)
 
 
-def _pushed(side: Side, plain: Proposal, previous: Proposal, pace: Pace, rule: StepRule) -> Side:
+def _moved(side: Side, proposal: Proposal) -> Side:
+    return replace(side, factors=proposal[1])
+
+
+def _pushed(
+    side: Side, plain: Proposal, led: Proposal, led_before: Proposal, pace: Pace, rule: StepRule
+) -> Side:
+    """y + stride·g + momentum·Δ(y + lead·g), for rows y whose Newton step is g.
+
+    A longer stride speeds up the slow directions. A shorter lead keeps the fast ones stable: at
+    full momentum, an error that a plain step would remove falls by √(1 − lead) in an iteration.
+    """
     if not pace.momentum:
-        return replace(side, factors=plain[1])
-    pushed = extrapolated(plain[1], previous[1], pace.momentum, positive=rule.floor > -np.inf)
-    return replace(side, factors=np.maximum(pushed, rule.floor, out=pushed))
+        return _moved(side, plain)
+    push = pace.momentum * (led[1] - led_before[1]) + (_STRIDE - 1) * (plain[1] - side.factors)
+    factors = shifted(plain[1], push, positive=rule.floor > -np.inf)
+    return replace(side, factors=np.maximum(factors, rule.floor, out=factors))
 
 
 def extrapolated(plain: Values, previous: Values, momentum: Values, *, positive: bool) -> Values:
-    push = plain - previous
-    push *= momentum
-    if positive:
-        # A fall of the share t becomes a division by 1 + t, which cannot cross zero.
-        fall = np.minimum(push, 0)
-        push *= plain / (plain - fall)
-    push += plain
-    return push
+    return shifted(plain, momentum * (plain - previous), positive=positive)
+
+
+def shifted(values: Values, push: Values, *, positive: bool) -> Values:
+    """If `positive`, a fall of the share t becomes a division by 1 + t, which cannot cross zero."""
+    return values + (push * (values / (values - np.minimum(push, 0))) if positive else push)

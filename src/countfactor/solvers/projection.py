@@ -11,7 +11,7 @@ from countfactor.backends.formula import Values
 from countfactor.backends.interface import Backend, Pairing, Side
 from countfactor.backends.step_rule import StepRule
 from countfactor.likelihoods.likelihood import Likelihood
-from countfactor.solvers.newton import row_step
+from countfactor.solvers.newton import row_loss, row_step
 
 _MOST_STEPS = 100
 # A row is done when its step is this small beside its largest coordinate. Newton's method
@@ -65,7 +65,7 @@ def settle_rows(
     restarted = replace(pairing, own=replace(pairing.own, factors=backend.to_device(fresh)))
     side = solve_rows(backend, restarted, likelihood, rule)
     old, new = (
-        row_step(backend, replace(pairing, own=own), likelihood, rule)[0]
+        row_loss(backend, replace(pairing, own=own), likelihood, rule)
         for own in (pairing.own, side)
     )
     worse = ~(new <= old + _rounding(old, side.factors))

@@ -141,7 +141,7 @@ def _zero_sums(formula: Formula, factors: np.ndarray, width: int, allocate: Any 
 
 def _solve(derivatives: np.ndarray, rows: np.ndarray, rule: StepRule, out: np.ndarray) -> None:
     dtype, lanes, depth = rows.dtype, lane_count(rows.dtype), rows.shape[1]
-    jit_variant(row_solve.solve_rows, dtype)(
+    jit_variant(row_solve.solve_rows, dtype, type(rule))(
         arithmetic(rule),
         derivatives,
         rows,
