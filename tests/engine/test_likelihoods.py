@@ -3,14 +3,15 @@ import pytest
 from scipy import special, stats
 
 from countfactor.likelihoods.gaussian import Gaussian
-from countfactor.likelihoods.log1p import ApproximateLog1p, Log1p
+from countfactor.likelihoods.log1p import ApproximateLog1p, CountCurvedLog1p, Log1p
 from countfactor.likelihoods.log_link import LogNegativeBinomial, LogPoisson
 from countfactor.likelihoods.negative_binomial import DispersionSlope, NegativeBinomial
 from countfactor.likelihoods.poisson import Poisson
 from countfactor.likelihoods.rising_factorial import log_rising_factorial
 
+COUNT_CURVED = [NegativeBinomial(), CountCurvedLog1p(0.5), CountCurvedLog1p(30.0)]
 EXACT = [
-    *(Poisson(), Gaussian(), NegativeBinomial(), LogPoisson(), LogNegativeBinomial()),
+    *(Poisson(), Gaussian(), LogPoisson(), LogNegativeBinomial(), *COUNT_CURVED),
     *(Log1p(c) for c in (1e-3, 1.0, 1e3)),
 ]
 rng = np.random.default_rng(0)
@@ -22,13 +23,14 @@ ETA, SCALE, PHI = rng.uniform(0.2, 3, (3, 50))
 def test_slope_and_curvature_match_finite_differences(likelihood, h=1e-5):
     below, at, above = (likelihood.terms(X, ETA + step, SCALE, PHI) for step in (-h, 0, h))
     np.testing.assert_allclose(at[1], (above[0] - below[0]) / (2 * h), rtol=1e-6, atol=1e-8)
-    if type(likelihood) is not NegativeBinomial:
+    if likelihood not in COUNT_CURVED:
         np.testing.assert_allclose(at[2], (above[1] - below[1]) / (2 * h), rtol=1e-6)
 
 
-def test_the_negative_binomial_curvature_is_exact_on_average(h=1e-5):
+@pytest.mark.parametrize("likelihood", COUNT_CURVED, ids=repr)
+def test_a_curvature_from_the_counts_alone_is_exact_on_average(likelihood, h=1e-5):
     # Both curvatures are linear in x, so their means are their values at the mean.
-    mean, terms = SCALE * ETA, NegativeBinomial().terms
+    mean, terms = likelihood.mean(ETA, SCALE), likelihood.terms
     exact = (terms(mean, ETA + h, SCALE, PHI)[1] - terms(mean, ETA - h, SCALE, PHI)[1]) / (2 * h)
     np.testing.assert_allclose(terms(mean, ETA, SCALE, PHI)[2], exact, rtol=1e-6)
 

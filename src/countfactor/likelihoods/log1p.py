@@ -47,6 +47,24 @@ class Log1p(Likelihood):
 
 
 @dataclass(frozen=True)
+class CountCurvedLog1p(Log1p):
+    """The same loss, with x·(μ′/μ)² for its curvature, which averages to the true one.
+
+    A zero then costs K operations rather than K². For small c the counts are too few to stand in.
+    """
+
+    curved_at_zero = False
+
+    def terms(self, x: Values, eta: Values, scale: Values, dispersion: Values) -> tuple:
+        loss, slope, _ = super().terms(x, eta, scale, dispersion)
+        rate = self._rate()
+        return loss, slope, x * (rate + rate * (1 / away_from_zero(np.expm1(eta * rate)))) ** 2
+
+    def terms_at_zero(self, eta: Values, scale: Values, dispersion: Values) -> tuple:
+        return *super().terms_at_zero(eta, scale, dispersion)[:2], 0.0
+
+
+@dataclass(frozen=True)
 class ApproximateLog1p(Log1p):
     """At zero counts, exp(b) - 1 is replaced by linear·b + quadratic·b², where b = η/α."""
 

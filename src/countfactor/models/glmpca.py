@@ -1,6 +1,5 @@
 """Principal components of counts on the log scale (Townes, Hicks, Aryee and Irizarry, 2019)."""
 
-from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -17,7 +16,7 @@ from countfactor.models.observations import Observations
 from countfactor.models.overdispersed import Overdispersed
 from countfactor.models.topics import shares_of_rows
 from countfactor.solvers.multipliers import Balance
-from countfactor.solvers.newton import Iterate, Newton
+from countfactor.solvers.newton import Detour, Newton
 from countfactor.solvers.parameters import Columns, Parameters
 from countfactor.solvers.principal_axes import principal_axes
 
@@ -152,7 +151,7 @@ class GLMPCA(Overdispersed):
             columns[:, -1] = np.log(np.maximum(rates, starts.floor(data) ** 2))
         return self._with_dispersion(data, self._normalised(data, start, reorder=True))
 
-    def _detour(self, data: Observations, newton: Newton) -> Callable[[Iterate], Iterate]:
+    def _detour(self, data: Observations, newton: Newton) -> Detour:
         # Alternating steps move the scale between the two sides only slowly.
         collect = data.passes.collect
         return lambda state: newton.start(self._normalised(data, collect(state.placed), True))

@@ -1,11 +1,12 @@
 """Poisson NMF with a shifted-log link, under which factors combine multiplicatively."""
 
+import math
 from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 
 from countfactor.checks import require_choice, require_number, require_switch
-from countfactor.likelihoods.log1p import ApproximateLog1p, Log1p
+from countfactor.likelihoods.log1p import ApproximateLog1p, CountCurvedLog1p, Log1p
 from countfactor.models import starts
 from countfactor.models.arguments import Start
 from countfactor.models.non_negative import NonNegative
@@ -14,7 +15,7 @@ from countfactor.models.poisson_nmf import PoissonNMF
 from countfactor.solvers.driver import Ascent, Schedule
 from countfactor.solvers.parameters import Parameters
 
-_POISSON_ITERATIONS, _APPROXIMATE_ITERATIONS = 5, 30
+_POISSON_ITERATIONS = 5
 _FOR_MULTIPLIERS = Schedule(100, 1e-6)
 # The approximation is a good start where zeros abound, and where c lets a quadratic fit them.
 _MOST_STORED_SHARE, _LEAST_C = 0.3, 0.3
@@ -58,7 +59,9 @@ class Log1pNMF(NonNegative):
         return self.use_size_factors
 
     def _likelihood(self) -> Log1p:
-        return Log1p(float(self.c)) if self.likelihood == "exact" else self._approximate()
+        if self.likelihood != "exact":
+            return self._approximate()
+        return (CountCurvedLog1p if self.c >= _LEAST_C else Log1p)(float(self.c))
 
     def _approximate(self) -> ApproximateLog1p:
         c = float(self.c)
@@ -89,18 +92,20 @@ class Log1pNMF(NonNegative):
 
     def _default_start(self, data: Observations, rng: np.random.Generator) -> Parameters:
         """Take each Poisson topic through the link, and mix the results in the same shares."""
-        rank, (n, p) = int(self.n_components), data.matrix.shape
-        poisson = starts.poisson_start(data, rank, rng, _POISSON_ITERATIONS)
+        poisson = starts.poisson_start(data, int(self.n_components), rng, _POISSON_ITERATIONS)
         shares, rates = starts.mixtures(poisson, data.feature_means.sum())
         sizes = shares.sum(axis=1)
         rows = shares * (self._depths_in_link(data, sizes) / sizes)[:, None]
         start = poisson.with_factors(rows, self._likelihood().link(rates))
         start = self._rescaled(data, start).astype(data.dtype)
-        sparse = data.matrix.summary.stored < _MOST_STORED_SHARE * n * p
-        if sparse and self.c >= _LEAST_C and self.likelihood == "exact":
-            newton = starts.plain_newton(data, self._approximate(), rank)
-            start = self._rescaled(data, newton.run(start, _APPROXIMATE_ITERATIONS, tol=1e-5))
+        if surrogate := self._surrogate(data):
+            return self._rescaled(data, starts.fitted_to(data, surrogate, start))
         return start
+
+    def _surrogate(self, data: Observations) -> ApproximateLog1p | None:
+        sparse = data.matrix.summary.stored < _MOST_STORED_SHARE * math.prod(data.matrix.shape)
+        suits = sparse and self.c >= _LEAST_C and self.likelihood == "exact"
+        return self._approximate() if suits else None
 
     def _linear_total(self, data: Observations) -> float:
         return self._likelihood().link(data.feature_means).sum()

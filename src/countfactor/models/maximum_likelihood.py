@@ -16,7 +16,7 @@ from countfactor.models.observations import Observations
 from countfactor.models.starts import batch_ratios
 from countfactor.solvers.driver import Ascent, Schedule, climb
 from countfactor.solvers.multipliers import Multipliers
-from countfactor.solvers.newton import Iterate, Newton, Nuisance
+from countfactor.solvers.newton import Detour, Newton, Nuisance
 from countfactor.solvers.parameters import Columns, Parameters, Placed
 from countfactor.solvers.projection import settle_rows, solve_rows
 
@@ -53,8 +53,11 @@ class MaximumLikelihood(Factorization):
     def _normalised(self, data: Observations, parameters: Parameters, reorder: bool) -> Parameters:
         """The same fit, in the scale and order that users get."""
 
-    def _detour(self, data: Observations, newton: Newton) -> Callable[[Iterate], Iterate] | None:
+    def _detour(self, data: Observations, newton: Newton) -> Detour:
         return None
+
+    def _start_takes_detour(self, data: Observations) -> bool:
+        return False
 
     def _nuisances(self, data: Observations) -> tuple[Nuisance, ...]:
         return batch_nuisance(data, self._likelihood())
@@ -83,6 +86,7 @@ class MaximumLikelihood(Factorization):
         self, data: Observations, init: Start | None, rng: np.random.Generator, schedule: Schedule
     ) -> Ascent:
         newton = self._newton(data, int(self.n_components))
+        detour = self._detour(data, newton)
         if init is not None:
             start = self._given_start(data, init)
         else:
@@ -90,10 +94,12 @@ class MaximumLikelihood(Factorization):
             start = self._default_start(sample, rng)
             if sample is not data:
                 start = self._extended(data, sample, start)
+            elif self._start_takes_detour(data):
+                detour = None
         state = newton.start(start.astype(data.dtype))
         if not np.isfinite(state.objective):
             raise ValueError("The start's fitted means overflow; use smaller values in init.")
-        return climb(newton.advance, Ascent(state), schedule, self._detour(data, newton))
+        return climb(newton.advance, Ascent(state), schedule, detour)
 
     def _extended(self, data: Observations, sample: Observations, start: Parameters) -> Parameters:
         """Converge on a sample of the rows, then solve all of them against its columns."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from countfactor.likelihoods.negative_binomial import NegativeBinomial
+from countfactor.likelihoods.poisson import Poisson
 from countfactor.models import starts
 from countfactor.models.arguments import Start
 from countfactor.models.non_negative import NonNegative
@@ -36,7 +37,13 @@ class NegativeBinomialNMF(TopicsMixin, Overdispersed, NonNegative):
 
     def _default_start(self, data: Observations, rng: np.random.Generator) -> Parameters:
         start = starts.poisson_start(data, int(self.n_components), rng, _POISSON_ITERATIONS)
+        if surrogate := self._surrogate(data):
+            start = starts.fitted_to(data, surrogate, start)
         return self._with_dispersion(data, self._rescaled(data, start))
+
+    def _surrogate(self, data: Observations) -> Poisson | None:
+        # Only for the detour's sake: a longer Poisson fit spends its factors on large counts.
+        return None if starts.rare(data) is None else Poisson()
 
     def _given_start(self, data: Observations, init: Start) -> Parameters:
         return self._with_dispersion(data, super()._given_start(data, init))

@@ -1,21 +1,19 @@
 """What the maximum-likelihood estimators with non-negative factors share."""
 
-from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
 
 import numpy as np
 
 from countfactor.backends.step_rule import StepRule
 from countfactor.checks import require_number
+from countfactor.likelihoods.likelihood import Likelihood
 from countfactor.models import starts
 from countfactor.models.arguments import Start, require_non_negative
 from countfactor.models.maximum_likelihood import MaximumLikelihood
 from countfactor.models.observations import Observations
-from countfactor.solvers.newton import Iterate, Newton
+from countfactor.solvers.newton import Detour, Newton
 from countfactor.solvers.parameters import Columns, Parameters
 from countfactor.solvers.scaling import balanced, factor_sums, least_penalised
-from countfactor.solvers.search import forget_rare, rare_features
 
 
 @dataclass(eq=False, repr=False)
@@ -53,16 +51,19 @@ class NonNegative(MaximumLikelihood):
             return starts.floored(data, least_penalised(parameters, self.l1, self.l2))
         return starts.floored(data, balanced(parameters))
 
-    def _detour(self, data: Observations, newton: Newton) -> Callable[[Iterate], Iterate] | None:
+    def _detour(self, data: Observations, newton: Newton) -> Detour:
         if self.l1 or self.l2:
             # Alternating steps move the scale between the two sides only slowly.
             collect = data.passes.collect
             return lambda state: newton.start(self._rescaled(data, collect(state.placed)))
-        marginals = data.marginals
-        rare = rare_features(marginals.column_support, marginals.column_totals, len(data.depths))
-        return (
-            None if rare is None or self.n_components == 1 else partial(forget_rare, newton, rare)
-        )
+        return starts.rare_detour(data, newton)
+
+    def _surrogate(self, data: Observations) -> Likelihood | None:
+        """A likelihood close to this one, whose cost follows the nonzeros, to fit first."""
+        return None
+
+    def _start_takes_detour(self, data: Observations) -> bool:
+        return self._surrogate(data) is not None and not (self.l1 or self.l2)
 
     def _fresh_rows(self, data: Observations, columns: Columns) -> np.ndarray:
         """An equal share of the row's total for each factor that has any features."""

@@ -1,6 +1,5 @@
 """Poisson NMF, which is also the multinomial topic model."""
 
-from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 
 from countfactor.checks import require_choice
@@ -9,7 +8,7 @@ from countfactor.models.non_negative import NonNegative
 from countfactor.models.observations import Observations
 from countfactor.models.topics import TopicsMixin
 from countfactor.solvers.multiplicative import Multiplicative
-from countfactor.solvers.newton import Iterate, Newton
+from countfactor.solvers.newton import Detour, Newton
 
 
 @dataclass(eq=False, repr=False)
@@ -40,7 +39,7 @@ class PoissonNMF(TopicsMixin, NonNegative):
         newton = super()._newton(data, rank)
         return Multiplicative(**vars(newton)) if self.solver == "em" else newton
 
-    def _detour(self, data: Observations, newton: Newton) -> Callable[[Iterate], Iterate] | None:
+    def _detour(self, data: Observations, newton: Newton) -> Detour:
         return None if self.solver == "em" else super()._detour(data, newton)
 
     def _settles_rows(self) -> bool:

@@ -15,11 +15,14 @@ from countfactor.likelihoods.likelihood import Likelihood
 from countfactor.likelihoods.poisson import Poisson
 from countfactor.models.observations import Observations
 from countfactor.solvers.multipliers import Multipliers
-from countfactor.solvers.newton import Newton
+from countfactor.solvers.newton import Detour, Newton
 from countfactor.solvers.parameters import Columns, Parameters
 from countfactor.solvers.scaling import balanced
-from countfactor.solvers.search import searched, with_surplus
+from countfactor.solvers.search import forget_rare, rare_features, searched, with_surplus
 from countfactor.solvers.spectral import spectral_shares
+
+_SWEEPS = 6, 16
+_SURROGATE_ITERATIONS, _SURROGATE_TOL = 100, 5e-6
 
 
 def floor(data: Observations) -> float:
@@ -33,7 +36,9 @@ def non_negative_rule(
 ) -> StepRule:
     # A rate may fall only so far in one step, unless the loss is exactly quadratic.
     keep = 0.1 if likelihood.curved_by_count else 0.0
-    return StepRule(rank, rank, l1, l2, floor(data), keep, likelihood.least_correction)
+    # More factors are more alike, so that coordinate descent takes longer to tell them apart.
+    sweeps = int(np.clip(rank, *_SWEEPS))
+    return StepRule(rank, rank, l1, l2, floor(data), keep, likelihood.least_correction, sweeps)
 
 
 def plain_newton(data: Observations, likelihood: Likelihood, rank: int) -> Newton:
@@ -114,6 +119,22 @@ def poisson_start(
     """A Poisson fit: the search, and then some iterations at the wanted rank."""
     start = searched_start(data, Poisson(), rank, rng)
     return plain_newton(data, Poisson(), rank).run(start, iterations, tol=1e-5)
+
+
+def rare(data: Observations) -> np.ndarray | None:
+    marginals = data.marginals
+    return rare_features(marginals.column_support, marginals.column_totals, len(data.depths))
+
+
+def rare_detour(data: Observations, newton: Newton) -> Detour:
+    mask = rare(data)
+    return None if mask is None or newton.row_rule.free == 1 else partial(forget_rare, newton, mask)
+
+
+def fitted_to(data: Observations, surrogate: Likelihood, start: Parameters) -> Parameters:
+    """The start after a fit of a cheaper likelihood, detour included."""
+    newton = plain_newton(data, surrogate, start.rows.factors.shape[1])
+    return newton.run(start, _SURROGATE_ITERATIONS, _SURROGATE_TOL, rare_detour(data, newton))
 
 
 def mixtures(parameters: Parameters, total: float) -> tuple[np.ndarray, np.ndarray]:
