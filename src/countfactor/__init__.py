@@ -4,7 +4,18 @@ from importlib import import_module
 from typing import Any
 
 # Names load on first use, so that `countfactor --help` does not wait for Numba or scikit-learn.
+_ESTIMATORS = {
+    "PoissonNMF": "models.poisson_nmf",
+    "Log1pNMF": "models.log1p_nmf",
+    "NegativeBinomialNMF": "models.negative_binomial_nmf",
+    "GLMPCA": "models.glmpca",
+    "EBMF": "models.ebmf",
+    "LogEBMF": "models.log_ebmf",
+    "GaussianNMF": "models.gaussian_nmf",
+    "EBPMF": "models.ebpmf",
+}
 _HOMES = {
+    **_ESTIMATORS,
     "auto": "selection.automatic",
     "compare": "selection.comparing",
     "denoise": "spectrum.denoising",
@@ -14,25 +25,12 @@ _HOMES = {
     "consensus": "interpret.consensus",
     "merge_factors": "interpret.merging",
     "markers": "interpret.markers",
-    "PoissonNMF": "models.poisson_nmf",
-    "Log1pNMF": "models.log1p_nmf",
-    "NegativeBinomialNMF": "models.negative_binomial_nmf",
-    "GLMPCA": "models.glmpca",
-    "EBMF": "models.ebmf",
-    "LogEBMF": "models.log_ebmf",
-    "GaussianNMF": "models.gaussian_nmf",
-    "EBPMF": "models.ebpmf",
     "NotCountsWarning": "models.factorization",
     "read": "data.readers",
     "report": "reporting.page",
     "load": "storage.estimators",
 }
-_SUBMODULES = (
-    "pl",
-    "priors",
-    "simulate",
-    "tl",
-)
+_SUBMODULES = ("pl", "priors", "simulate", "tl")
 
 __all__ = [*_HOMES, *_SUBMODULES]
 

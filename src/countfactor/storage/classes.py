@@ -6,17 +6,10 @@ Files hold a class's name alone, so it may move between modules but must keep it
 from importlib import import_module
 from typing import Any
 
-ESTIMATORS = {
-    "PoissonNMF": "models.poisson_nmf",
-    "Log1pNMF": "models.log1p_nmf",
-    "NegativeBinomialNMF": "models.negative_binomial_nmf",
-    "GLMPCA": "models.glmpca",
-    "GaussianNMF": "models.gaussian_nmf",
-    "EBPMF": "models.ebpmf",
-    "EBMF": "models.ebmf",
-    "LogEBMF": "models.log_ebmf",
-}
-# Dataclasses and named tuples, which are rebuilt from their fields.
+from countfactor import _ESTIMATORS
+
+ESTIMATORS = _ESTIMATORS
+# Dataclasses, which are rebuilt from their fields.
 RECORDS = {
     "Comparison": "selection.comparison",
 }

@@ -1,6 +1,5 @@
 """The file around a tree of values: what it holds, its format version, and its manifest."""
 
-import errno
 import io
 import json
 import os
@@ -37,15 +36,14 @@ def write_tree(path: str | os.PathLike[str], tree: Any, *, kind: str) -> None:
         file.attrs["format_version"] = FORMAT_VERSION
         file.attrs["written_by"] = np.bytes_(countfactor.__version__)
         file.attrs["manifest_crc32"] = zlib.crc32(manifest)
-    with atomic_path(Path(path).expanduser()) as partial:
+    with atomic_path(path) as partial:
         partial.write_bytes(image.getbuffer())
 
 
 def read_tree(path: str | os.PathLike[str], *, kind: str) -> Any:
     """The tree that `write_tree` wrote. A damaged, foreign or newer file is a ValueError."""
     path = Path(path).expanduser()
-    if not path.exists():
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
+    path.stat()  # An absent file is a FileNotFoundError.
     try:
         if not (path.is_file() and h5py.is_hdf5(path)):
             raise ValueError(f"it is not a saved countfactor {kind}, or any other HDF5 file.")

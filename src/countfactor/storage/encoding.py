@@ -55,7 +55,7 @@ def _parts(value: Any, place: str) -> tuple[str, dict[str, Any]]:
             "output": state.get("_sklearn_output_config"),
         }
     if is_listed(value, RECORDS):
-        names = getattr(value, "_fields", None) or [f.name for f in dataclasses.fields(value)]
+        names = [field.name for field in dataclasses.fields(value)]
         return "record", {"name": name, "fields": {key: getattr(value, key) for key in names}}
     if isinstance(value, Prior):
         return "prior", {"state": value.to_state()}
