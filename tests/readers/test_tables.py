@@ -1,4 +1,6 @@
 import gzip
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -193,3 +195,12 @@ def test_lung(shared):
     expected = pd.read_csv(shared / "data/lung.csv", index_col=0, keep_default_na=False).T
     assert_array_equal(adata.X.toarray(), expected)
     assert list(adata.var_names) == list(expected.columns)
+
+
+def test_a_table_is_read_where_no_compiled_code_can_be_kept(tmp_path):
+    (tmp_path / "counts.csv").write_text("cell,a,b\nx,1,0\ny,2,4\n")
+    program = (
+        "from numba.core import caching; caching.CacheImpl._locator_classes = []\n"
+        "import countfactor as cf; print(int(cf.read('counts.csv').X.sum()))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path).strip() == b"7"

@@ -1,8 +1,6 @@
 """How the readers tell of failures and of what they left out."""
 
-import errno
 import logging
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,8 +15,7 @@ class UnreadableFileError(ValueError):
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
     """Turn any failure to read `path` into a ValueError that names it."""
-    if not path.exists():
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
+    path.stat()  # An absent file is a FileNotFoundError.
     try:
         yield
     except UnreadableFileError:

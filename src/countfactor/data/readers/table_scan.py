@@ -1,5 +1,7 @@
 """Finds the nonzeros in the text of a table without making an object of each cell."""
 
+from contextlib import suppress
+
 import numpy as np
 from numba import njit
 
@@ -8,7 +10,7 @@ _NEWLINE, _POINT, _ZERO, _NINE = b"\n.09"
 _EXACT_DIGITS = 15
 
 
-@njit(cache=True, nogil=True)
+@njit(nogil=True)
 def scan(
     text: np.ndarray,
     delimiter: int,
@@ -61,3 +63,7 @@ def scan(
                 break
         ends[row] = stored
     return copied, pointed
+
+
+with suppress(RuntimeError):  # No folder is writable: compile in every process instead.
+    scan.enable_caching()
