@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,43 @@ def require_switch(name: str, value: Any) -> None:
 def require_choice(name: str, value: Any, choices: Collection[Any]) -> None:
     if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def require_fitted(name: str, model: Any) -> None:
+    from sklearn.utils.validation import check_is_fitted  # Slow to import.
+
+    if isinstance(model, type) or not hasattr(model, "fit"):
+        raise ValueError(f"{name} must be a fitted estimator, not this {type(model).__name__}.")
+    check_is_fitted(model)
+
+
+def require_table(name: str, value: Any) -> np.ndarray:
+    """A float64 copy of what stands in for an estimator's embedding."""
+    wanted = f"{name} must be a fitted estimator or an n × k array"
+    try:
+        table = np.array(value, dtype=np.float64)
+    except (TypeError, ValueError):
+        raise ValueError(f"{wanted} of numbers, not this {type(value).__name__}.") from None
+    if table.ndim != 2:
+        raise ValueError(f"{wanted}, but has the shape {table.shape}.")
+    if not np.isfinite(table).all():
+        row, column = np.argwhere(~np.isfinite(table))[0]
+        raise ValueError(f"{wanted}, but holds {table[row, column]} at row {row}, column {column}.")
+    return table
+
+
+def require_column(argument: str, adata: Any, axis: str, name: Any) -> Any:
+    """The column `name` of `adata.obs` or `adata.var`, or None if no name is given."""
+    if name is None:
+        return None
+    frame = getattr(adata, axis)
+    if not (isinstance(name, Hashable) and name in frame):
+        whose = "samples" if axis == "obs" else "features"
+        raise ValueError(
+            f"{argument}: the {whose} have no column {name!r} in .{axis}. "
+            f"They have {listed(frame, 20) or 'none'}."
+        )
+    return frame[name]
 
 
 def listed(names: Iterable[object], most: int = 8) -> str:

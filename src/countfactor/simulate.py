@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import linear_sum_assignment
 
-from countfactor.checks import require_integer, require_number
+from countfactor.checks import require_integer, require_number, require_table
 
 _ENTRIES_AT_ONCE = 1 << 20
 # Each factor raises this share of the features, by a fold of about this much.
@@ -33,12 +33,22 @@ class Simulation:
         """The largest factor of each row."""
         return self.embedding.argmax(axis=1)
 
-    def recovery(self, embedding: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Match fitted to true factors one to one: (the fitted factors, their correlations)."""
-        true, fitted = (_standardised(table) for table in (self.embedding, embedding))
-        correlations = true.T @ fitted
-        rows, matches = linear_sum_assignment(correlations, maximize=True)
-        return matches, correlations[rows, matches]
+    def recovery(self, embedding: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Match fitted to true factors one to one: (the fitted factors, their correlations).
+
+        A true factor that is left without a match has -1 and 0.
+        """
+        true, fitted = (
+            self.embedding,
+            require_table("embedding", getattr(embedding, "embedding_", embedding)),
+        )
+        if len(fitted) != len(true):
+            raise ValueError(f"embedding must have {len(true):,} rows, not {len(fitted):,}.")
+        correlations = _standardised(true).T @ _standardised(fitted)
+        pairs = linear_sum_assignment(correlations, maximize=True)
+        matches, best = np.full(true.shape[1], -1), np.zeros(true.shape[1])
+        matches[pairs[0]], best[pairs[0]] = pairs[1], correlations[pairs]
+        return matches, best
 
 
 def poisson(
@@ -60,9 +70,11 @@ def negative_binomial(
     random_state: Any = 0,
 ) -> Simulation:
     """As `poisson`, with variance μ + φμ². `dispersion` is φ: a number, or one per feature."""
-    if not np.all(np.asarray(dispersion) > 0):
-        raise ValueError("dispersion must be positive.")
-    rng = _generator(n, p, k, random_state)
+    rng, dispersion = _generator(n, p, k, random_state), np.asarray(dispersion)
+    if dispersion.shape not in ((), (1,), (p,), (1, p)):
+        raise ValueError(f"dispersion must be a number or {p:,} of them, not {dispersion.shape}.")
+    for value in dispersion.ravel().tolist():
+        require_number("dispersion", value, positive=True)
     embedding, components = _topics(rng, n, p, k, depth)
     return _counts(
         rng, embedding, components, lambda rows: embedding[rows] @ components, dispersion
@@ -159,7 +171,7 @@ def _counts(
     for start in range(0, len(embedding), step):
         rates = means(slice(start, start + step))
         if dispersion is not None:
-            rates = rng.gamma(1 / np.asarray(dispersion), rates * dispersion)
+            rates = rng.gamma(1 / dispersion, rates * dispersion)
         parts.append(sparse.csr_array(rng.poisson(rates)))
     return Simulation(sparse.vstack(parts, format="csr"), embedding, components, means)
 

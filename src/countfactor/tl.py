@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from countfactor.checks import require_column
 from countfactor.data.containers import as_matrix, is_anndata
 from countfactor.data.matrix import Matrix
 from countfactor.interpret.design import Design, assumed_variance, comparable, factor_masses
@@ -55,7 +56,7 @@ def factorize(
     _check_anndata(adata)
     if not isinstance(model, Factorization):
         raise ValueError(f"model must be an estimator such as cf.PoissonNMF(10), not {model!r}.")
-    mask, batch = _mask(adata, mask_var), _column(adata, "obs", "batch_key", batch_key)
+    mask, batch = _mask(adata, mask_var), require_column("batch_key", adata, "obs", batch_key)
     matrix = _counts(adata, layer, signed=model.takes_signed, memory_limit=model.memory_limit)
     model.fit(matrix if mask.all() else matrix.take_columns(np.flatnonzero(mask)), batch=batch)
 
@@ -109,14 +110,14 @@ def markers(
     _check_anndata(adata)
     if not all(key in slot for slot in (adata.obsm, adata.varm, adata.uns)):
         raise ValueError(f"adata has no factors under {key!r}. Run cf.tl.factorize first.")
-    record, symbols = adata.uns[key], _column(adata, "var", "gene_symbols", gene_symbols)
+    record, symbols = adata.uns[key], require_column("gene_symbols", adata, "var", gene_symbols)
     params, masses = record["params"], record.get("factor_masses")
     design = Design(
         comparable(np.asarray(adata.obsm[key], dtype=np.float64), masses),
         masses is None,
         np.count_nonzero(adata.varm[key], axis=1) > 0,
         record["assumed_variance"],
-        _column(adata, "obs", "batch_key", params.get("batch_key")),
+        require_column("batch_key", adata, "obs", params.get("batch_key")),
     )
     matrix = _counts(adata, params.get("layer") if layer is None else layer)
     unnamed = replace(matrix, feature_names=None)
@@ -144,18 +145,11 @@ def _counts(adata: Any, layer: str | None, **options: Any) -> Matrix:
     return replace(matrix, sample_names=adata.obs_names, feature_names=adata.var_names)
 
 
-def _column(adata: Any, axis: str, argument: str, name: str | None) -> Any:
-    frame = getattr(adata, axis)
-    if name is not None and name not in frame:
-        raise ValueError(f"{argument}: adata.{axis} has no column {name!r}; it has {list(frame)}.")
-    return None if name is None else frame[name]
-
-
 def _mask(adata: Any, mask_var: Any) -> np.ndarray:
     if mask_var is None:
         return np.ones(adata.n_vars, bool)
     named = isinstance(mask_var, str)
-    mask = np.asarray(_column(adata, "var", "mask_var", mask_var) if named else mask_var)
+    mask = np.asarray(require_column("mask_var", adata, "var", mask_var) if named else mask_var)
     if mask.dtype != bool or mask.shape != (adata.n_vars,) or not mask.any():
         raise ValueError(
             f"mask_var must be True or False for each of the {adata.n_vars:,} features, and True "

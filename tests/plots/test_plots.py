@@ -2,6 +2,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from anndata import AnnData
 from matplotlib.colors import to_rgb
 from sklearn.exceptions import NotFittedError
 
@@ -133,6 +134,13 @@ def test_fitted_against_counts_every_entry(model, truth, X):
         assert cf.pl.fitted_against(model, other).collections[0].get_array().sum() == X.size
 
 
+def test_fitted_against_takes_sparse_counts_and_anndata(model, truth, X):
+    dense = cf.pl.fitted_against(model, X).collections[0].get_array()
+    for counts in truth.X, AnnData(truth.X.tocsc()):
+        drawn = cf.pl.fitted_against(model, counts).collections[0].get_array()
+        np.testing.assert_array_equal(drawn, dense)
+
+
 def test_names_are_not_read_as_tex(model, markers, X):
     labels = dict.fromkeys(X.columns, NOT_TEX)
     for ax in (
@@ -174,6 +182,14 @@ def test_mistakes(model, markers, X):
         (lambda: cf.pl.marker_heatmap(model), "cf.markers"),
         (lambda: cf.pl.top_features(model, 3), "at most 2"),
         (lambda: cf.pl.fitted_against(model, X.T), "shape"),
+        (lambda: cf.pl.top_features(markers), "fitted estimator, not this DataFrame"),
+        (lambda: cf.pl.convergence([model, model]), "fitted estimator, not this list"),
+        (lambda: cf.pl.structure(markers), "n × k array of numbers"),
+        (lambda: cf.pl.structure(model, ax=plt.subplots(1, 2)[1]), "one Matplotlib Axes"),
+        (lambda: cf.pl.factor_agreement(model, cf.PoissonNMF(2)), "not fitted"),
+        (lambda: cf.pl.volcano(markers, max_lfsr="5%"), "max_lfsr"),
+        (lambda: cf.pl.scree(model), "estimate_rank"),
+        (lambda: cf.pl.change_means(model), "estimate_rank"),
     ):
         with pytest.raises(ValueError, match=cause):
             draw()

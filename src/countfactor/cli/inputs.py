@@ -88,11 +88,6 @@ def with_source(command: Callable[..., None]) -> Any:
 
 def labels(adata: "AnnData", column: str | None, option: str) -> "Series | None":
     """The column of `obs` that an option names."""
-    from countfactor.checks import listed
+    from countfactor.checks import require_column
 
-    if column is None:
-        return None
-    if column not in adata.obs:
-        known = f"They have {listed(adata.obs, 20)}." if adata.obs.shape[1] else "They have none."
-        raise ValueError(f"{option}: the samples have no column {column!r}. {known}")
-    return adata.obs[column]
+    return require_column(option, adata, "obs", column)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from countfactor.checks import require_table
 from countfactor.data.matrix import Matrix
 from countfactor.models.factorization import Factorization
 from countfactor.models.feature_matching import text_names
@@ -85,16 +86,12 @@ def assumed_variance(model: Factorization) -> str:
 
 
 def _checked_proportions(given: Any, matrix: Matrix) -> np.ndarray:
+    table = require_table("model", in_row_order(given, matrix))
     wanted = "model must be a fitted estimator or an n × k array of proportions"
-    try:
-        table = np.array(in_row_order(given, matrix), dtype=np.float64)
-    except (TypeError, ValueError):
-        raise ValueError(f"{wanted}, not this {type(given).__name__}.") from None
-    if table.ndim != 2 or len(table) != matrix.shape[0] or not table.size:
+    if len(table) != matrix.shape[0] or not table.size:
         raise ValueError(f"{wanted}. X has {matrix.shape[0]:,} rows; it has shape {table.shape}.")
-    wrong = ~(np.isfinite(table) & (table >= 0))
-    if wrong.any():
-        row, column = np.argwhere(wrong)[0]
+    if (table < 0).any():
+        row, column = np.argwhere(table < 0)[0]
         raise ValueError(
             f"{wanted}, but holds {table[row, column]:g} at row {row}, column {column}."
         )

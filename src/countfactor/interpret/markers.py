@@ -10,6 +10,7 @@ from scipy.special import ndtr
 
 from countfactor.backends import select_backend
 from countfactor.backends.blas import serial_blas
+from countfactor.checks import require_switch
 from countfactor.data.containers import as_matrix
 from countfactor.data.matrix import Matrix
 from countfactor.interpret.contrasts import Contrast
@@ -74,6 +75,7 @@ def markers(
     A row for each `factor` and `feature`, with `log2_fold_change`, its standard error `se`, and
     the local false sign rate `lfsr`. Each factor's best markers come first.
     """
+    require_switch("shrink", shrink)
     limit = getattr(model, "memory_limit", None) if memory_limit is None else memory_limit
     matrix = as_matrix(X, weights=weights, memory_limit=limit)
     design = model if isinstance(model, Design) else design_of(model, matrix)

@@ -3,12 +3,10 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
-from countfactor.checks import require_integer
+from countfactor.checks import require_fitted, require_integer
 from countfactor.interpret.design import factor_masses, fitted_rows
 from countfactor.interpret.refitting import Model, chosen_settings, fitted_copy
-from countfactor.models.factorization import Factorization
 from countfactor.models.feature_matching import match_features
 from countfactor.solvers.search import merged
 
@@ -29,9 +27,7 @@ def merge_factors(
     refit
         Whether to fit again from there. If not, the other factors stay as they were.
     """
-    if not isinstance(model, Factorization):
-        raise ValueError(f"model must be a fitted estimator, not this {type(model).__name__}.")
-    check_is_fitted(model)
+    require_fitted("model", model)
     if factor_masses(model) is None:
         raise ValueError("Signed factors cannot be merged; fit with fewer components instead.")
     groups, matrix = _checked_groups(factors, model.n_components_), model._matrix(X, weights)

@@ -118,6 +118,7 @@ class Regression(ABC):
         step, length = self._step(sums, best, rule), np.ones((len(best), 1))
         for _ in range(_MOST_STEPS):
             trial = best + length * step
+            del sums
             placed, sums, loss = self._evaluated(placed, trial, rule)
             better = (loss <= least + _TOLERANCE)[:, None]
             moving = ~(np.abs(least - loss) <= _TOLERANCE)
@@ -165,7 +166,12 @@ class Mixing(Regression):
         # One pure row for each factor, too small to add to its exposure.
         rows = Side(np.eye(rank), 1e-9 * self.screen.sizes.sum() * self.screen.centre)
         pairing = Pairing(self._pseudocounts, Side(placed.columns.factors), rows)
-        return super()._sums(placed) + self.passes.backend.sums(self.likelihood, [pairing], rank, 2)
+        sums = self.passes.backend.sums(self.likelihood, [pairing], rank, 2)
+        counted = super()._sums(placed)
+        # In place, as the sums are most of the memory that is used.
+        np.add(sums.totals, counted.totals, out=sums.totals)
+        np.add(sums.derivatives, counted.derivatives, out=sums.derivatives)
+        return sums
 
     @cached_property
     def _pseudocounts(self) -> Entries:

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.transforms import Bbox
 
-from countfactor.checks import require_integer
+from countfactor.checks import require_fitted, require_integer, require_number
 from countfactor.factor_names import factor_name
 from countfactor.models.leading_features import feature_labels, feature_weights, leading_features
 from countfactor.pl import style
@@ -17,6 +17,7 @@ _FOLD, _FOLD_LABEL = "log2_fold_change", "log₂ fold change"
 
 def confident_markers(markers: pd.DataFrame, max_lfsr: float = 0.05) -> pd.DataFrame:
     """The features that are surely raised, by the lower end of their 95% intervals."""
+    require_number("max_lfsr", max_lfsr)
     raised = markers[(markers["lfsr"] < max_lfsr) & (markers[_FOLD] > 0)]
     return raised.iloc[np.argsort(2 * raised["se"] - raised[_FOLD], kind="stable")]
 
@@ -82,7 +83,7 @@ def volcano(
         known = np.unique(markers["factor"]).tolist()
         raise ValueError(f"The markers have no factor {factor!r}; they have {known}.")
     own = own.assign(z=(own[_FOLD] / own["se"].where(own["se"] > 0)).abs()).dropna(subset="z")
-    sure, raised = own["lfsr"] < max_lfsr, own[_FOLD] > 0
+    sure, raised = own["lfsr"] < require_number("max_lfsr", max_lfsr), own[_FOLD] > 0
     ax = style.axes(ax, (5.5, 4.2))
     for part, color, name in (
         (own[~sure], style.GREY, f"lfsr ≥ {max_lfsr:g}"),
@@ -110,6 +111,7 @@ def top_features(
     This needs only the model, and works for every estimator. `cf.markers` adds uncertainty.
     `labels` is as for `marker_heatmap`.
     """
+    require_fitted("model", model)
     weights, meaning = feature_weights(model)
     if not len(weights):
         return style.notice(ax, "The model has no factors.")

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+from scipy import sparse
 from scipy.optimize import linear_sum_assignment
-from sklearn.utils.validation import check_is_fitted
 
-from countfactor.checks import require_choice
+from countfactor.checks import require_choice, require_fitted, require_table
+from countfactor.data.containers import is_anndata
 from countfactor.factor_names import factor_name
 from countfactor.pl import style
 
@@ -29,7 +30,7 @@ def convergence(models: Any, *, x: str = "iteration", ax: Axes | None = None) ->
     require_choice("x", x, ("iteration", "seconds"))
     named = models if isinstance(models, Mapping) else {"": models}
     for model in named.values():
-        check_is_fitted(model)
+        require_fitted("Each model", model)
     histories = {name: model.history_ for name, model in named.items() if len(model.history_)}
     if not histories:
         return style.notice(ax, "No iteration was run.")
@@ -57,15 +58,15 @@ def fitted_against(
 
     Parameters
     ----------
-    other : a simulation, another fit of the same matrix, or a dense n × p array
+    other : a simulation, another fit of the same matrix, or an n × p matrix
     """
-    check_is_fitted(model)
+    require_fitted("model", model)
+    other = other.X if is_anndata(other) else other
     shape = len(model.embedding_), model.n_features_in_
     _require_shape(shape, _shape(other))
     count = min(shape[0], max(20, _ENTRIES_SHOWN // shape[1]))
     rows = np.sort(np.random.default_rng(random_state).choice(shape[0], count, replace=False))
-    theirs = other.expected(rows) if hasattr(other, "expected") else np.asarray(other)[rows]
-    pairs = np.stack([theirs.ravel(), model.expected(rows).ravel()])
+    pairs = np.stack([_means(other, rows).ravel(), model.expected(rows).ravel()])
     pairs = pairs[:, np.isfinite(pairs).all(axis=0)]
 
     ax = style.axes(ax, (5, 4.2))
@@ -92,10 +93,14 @@ def factor_agreement(model: Any, other: Any, *, ax: Axes | None = None) -> Axes:
     ----------
     other : a simulation, another fit, or an n × k array
     """
-    check_is_fitted(model)
+    require_fitted("model", model)
+    if hasattr(other, "fit"):
+        require_fitted("other", other)
     ours = model.embedding_
-    theirs = np.asarray(getattr(other, "embedding_", getattr(other, "embedding", other)), float)
-    _require_shape((len(ours), *theirs.shape[-1:]), theirs.shape)
+    theirs = require_table(
+        "other", getattr(other, "embedding_", getattr(other, "embedding", other))
+    )
+    _require_shape((len(ours), theirs.shape[1]), theirs.shape)
     if not (ours.size and theirs.size):
         return style.notice(ax, "One of the two has no factors.")
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -123,9 +128,15 @@ def factor_agreement(model: Any, other: Any, *, ax: Axes | None = None) -> Axes:
 
 def _shape(other: Any) -> tuple[int, ...]:
     if hasattr(other, "fit"):
-        check_is_fitted(other)
+        require_fitted("other", other)
         return len(other.embedding_), other.n_features_in_
     return np.shape(other.X if hasattr(other, "expected") else other)
+
+
+def _means(other: Any, rows: np.ndarray) -> np.ndarray:
+    if hasattr(other, "expected"):
+        return other.expected(rows)
+    return other.tocsr()[rows].toarray() if sparse.issparse(other) else np.asarray(other)[rows]
 
 
 def _require_shape(wanted: tuple[int, ...], found: tuple[int, ...]) -> None:

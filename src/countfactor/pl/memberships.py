@@ -7,8 +7,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from scipy.ndimage import maximum_filter1d, minimum_filter1d
-from sklearn.utils.validation import check_is_fitted
 
+from countfactor.checks import require_fitted, require_table
 from countfactor.factor_names import factor_names
 from countfactor.pl import style
 from countfactor.pl.row_order import Group, checked_groups, shown_groups
@@ -67,11 +67,9 @@ def structure(
 
 def _heights(model: Any) -> tuple[np.ndarray, pd.Index | None, str]:
     if not hasattr(model, "fit"):
-        table = np.asarray(model, dtype=np.float64)
-        if table.ndim != 2 or not np.isfinite(table).all():
-            raise ValueError("model must be a fitted estimator, or a finite n × k array.")
+        table = require_table("model", model)
         return table, model.index if isinstance(model, pd.DataFrame) else None, "Membership"
-    check_is_fitted(model)
+    require_fitted("model", model)
     table, names = model.embedding_, model.sample_names_
     if hasattr(model, "topics") and table.size:
         return model.topics()[0], names, "Proportion"

@@ -1,14 +1,15 @@
 """The evidence behind a rank."""
 
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from countfactor.checks import require_integer
+from countfactor.pl import style
 from countfactor.spectrum.barry_hartigan import ChangePoints
 from countfactor.spectrum.rank import RankEstimate
 
-_SIGNAL, _REST, _NOISE, _MARK = "#0072B2", "#999999", "#D55E00", "#333333"
+_SIGNAL, _REST, _NOISE, _MARK = style.BLUE, style.GREY, style.VERMILION, style.INK
 
 
 def scree(estimate: RankEstimate, *, n_shown: int | None = None, ax: Axes | None = None) -> Axes:
@@ -16,10 +17,11 @@ def scree(estimate: RankEstimate, *, n_shown: int | None = None, ax: Axes | None
 
     By default, those counted are shown with the 30 that follow.
     """
-    shown = slice(estimate.rank + 30 if n_shown is None else n_shown)
+    rank = _checked(estimate).rank
+    shown = slice(rank + 30 if n_shown is None else require_integer("n_shown", n_shown, 1))
     eigenvalues, noise = estimate.eigenvalues[shown], estimate.noise[shown]
     ax = _by_component(ax, "Eigenvalue", len(eigenvalues))
-    _points(ax, eigenvalues, estimate.rank)
+    _points(ax, eigenvalues, rank)
     ax.plot(_positions(noise), noise, color=_NOISE, label="Pure noise")
     ax.axhline(estimate.edge, color=_MARK, linestyle=":", linewidth=1, label="Noise edge")
     positive = eigenvalues[eigenvalues > 0]
@@ -56,21 +58,26 @@ def change_means(estimate: RankEstimate, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
+def _checked(estimate: object) -> RankEstimate:
+    if not isinstance(estimate, RankEstimate):
+        raise ValueError("estimate must be what cf.estimate_rank(X) returns.")
+    return estimate
+
+
 def _changes(estimate: RankEstimate) -> ChangePoints:
-    if estimate.change_points is None:
+    changes = _checked(estimate).change_points
+    if changes is None:
         raise ValueError(
             f"An estimate by method={estimate.method!r} has no change points. "
             "Use method='changepoint' or 'double_changepoint'."
         )
-    return estimate.change_points
+    return changes
 
 
 def _by_component(ax: Axes | None, label: str, count: int) -> Axes:
-    if ax is None:
-        ax = plt.subplots(figsize=(5, 3.5), layout="constrained")[1]
+    ax = style.axes(ax, (5, 3.5))
     ax.set(xlabel="Component", ylabel=label, xlim=(0, count + 1))
     ax.xaxis.set_major_locator(MaxNLocator(nbins="auto", steps=[1, 2, 5, 10], integer=True))
-    ax.spines[["top", "right"]].set_visible(False)
     return ax
 
 

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
@@ -22,17 +21,17 @@ BLUE, VERMILION, GREY, INK = PALETTE[0], PALETTE[5], "#999999", "#333333"
 # Users' names are never read as TeX.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 _LONGEST_LABEL = 36
-_new_figure: ContextVar[Any] = ContextVar("new_figure", default=plt.figure)
+_is_off_screen = ContextVar("is_off_screen", default=False)
 
 
 @contextmanager
 def off_screen() -> Iterator[None]:
     """Within this, new figures are unknown to pyplot, and so to windows and notebooks."""
-    token = _new_figure.set(Figure)
+    token = _is_off_screen.set(True)
     try:
         yield
     finally:
-        _new_figure.reset(token)
+        _is_off_screen.reset(token)
 
 
 def factor_color(factor: int) -> str:
@@ -47,9 +46,19 @@ def ink_on(background: Any) -> str:
 def axes(ax: Axes | None, size: tuple[float, float]) -> Axes:
     """`ax`, or a new figure's, without its top and right edges."""
     if ax is None:
-        ax = _new_figure.get()(figsize=size, layout="constrained").subplots()
+        ax = _new_figure(figsize=size, layout="constrained").subplots()
+    elif not isinstance(ax, Axes):
+        raise ValueError(f"ax must be one Matplotlib Axes, not this {type(ax).__name__}.")
     ax.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def _new_figure(**options: Any) -> Figure:
+    if _is_off_screen.get():
+        return Figure(**options)
+    import matplotlib.pyplot as plt  # The commands do without it.
+
+    return plt.figure(**options)
 
 
 def notice(ax: Axes | None, text: str) -> Axes:

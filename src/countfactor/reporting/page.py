@@ -9,11 +9,11 @@ from typing import Any
 import jinja2
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
 from countfactor import pl
+from countfactor.checks import require_column, require_fitted
 from countfactor.data.containers import is_anndata
-from countfactor.files import atomic_path
+from countfactor.files import atomic_path, writable_path
 from countfactor.interpret.markers import markers as find_markers
 from countfactor.models.summary import fit_facts
 from countfactor.pl.row_order import checked_groups
@@ -55,11 +55,10 @@ def report(
     command : str
         The shell command that repeats the run.
     """
-    check_is_fitted(model)
+    require_fitted("model", model)
+    path = writable_path(path)
     if isinstance(groups, str) and is_anndata(X):
-        if groups not in X.obs:
-            raise ValueError(f"groups: X.obs has no column {groups!r}; it has {list(X.obs)}.")
-        groups = X.obs[groups]
+        groups = require_column("groups", X, "obs", groups)
     if groups is not None:
         groups = checked_groups(groups, len(model.embedding_), model.sample_names_)
     labels = factor_tables.gene_symbols(X) if labels is None else labels
@@ -83,7 +82,6 @@ def report(
         code=_code(model),
         versions={"Python": platform.python_version(), **{p: version(p) for p in _PACKAGES}},
     )
-    path = Path(path).expanduser()
     with atomic_path(path) as partial:
         partial.write_text(page, encoding="utf-8", errors="replace")
     return path
