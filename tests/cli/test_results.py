@@ -49,6 +49,13 @@ def test_force_replaces_neither_the_input_nor_part_of_a_fit(old, refused):
     assert contents() == old
 
 
+def test_a_fit_is_protected_in_a_folder_given_with_a_tilde(old, refused, monkeypatch):
+    for name in "HOME", "USERPROFILE":
+        monkeypatch.setenv(name, str(Path.cwd()))
+    assert "holds a fit" in refused("transform out/model.h5 cells.h5ad --output=~/out --force")
+    assert contents() == old
+
+
 def test_a_full_disk_keeps_the_old_results_and_the_new_model(old, refused, monkeypatch):
     monkeypatch.setattr("pandas.DataFrame.to_csv", raising(OSError(errno.ENOSPC, "full")))
     line = refused(f"{FIT} -k 3 --force")

@@ -1,5 +1,7 @@
 """What the terminal shows: notes on standard output; warnings and one-line errors on the other."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -14,6 +16,7 @@ from typing import Any, NoReturn
 import click
 
 _INTERRUPTED = 130
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 # The library's messages name its own arguments.
 _AS_OPTIONS = {
     r"\bheader=True or header=False in Python": "--header or --no-header",
@@ -39,7 +42,7 @@ class Commands(click.Group):
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
-            with _notes_shown():
+            with _notes_shown(), _collecting_seldom():
                 sys.exit(super().main(*args, **options))
         except click.exceptions.NoArgsIsHelpError as error:
             error.show()
@@ -116,3 +119,15 @@ def _notes_shown() -> Iterator[None]:
     finally:
         log.removeHandler(handler)
         log.setLevel(level)
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """Imports leave objects that never die, and searching them is a fifth of a short command."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)

@@ -50,7 +50,7 @@ FIT_FILES = ("model.h5", "embedding.csv", "components.csv", "report.html")
 @options.device
 @click.option(
     "--checkpoint",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=options.Folder(),
     metavar="DIR",
     help="Save progress here, and resume from it.",
 )

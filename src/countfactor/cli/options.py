@@ -18,10 +18,19 @@ def together(*decorators: Decorator) -> Decorator:
     return decorate
 
 
+class Folder(click.Path):
+    """A shell leaves the ~ in --output=~/out as it is."""
+
+    def __init__(self) -> None:
+        super().__init__(file_okay=False, path_type=Path)
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        return super().convert(Path(value).expanduser(), param, ctx)
+
+
 def output(help: str, **settings: Any) -> Decorator:
-    folder = click.Path(file_okay=False, path_type=Path)
     return together(
-        click.option("-o", "--output", type=folder, metavar="DIR", help=help, **settings),
+        click.option("-o", "--output", type=Folder(), metavar="DIR", help=help, **settings),
         click.option("--force", is_flag=True, help="Replace results that are already there."),
     )
 

@@ -58,8 +58,7 @@ def _write_spectrum(estimate: "RankEstimate", path: Path) -> None:
 
 
 def _write_scree(estimate: "RankEstimate", path: Path) -> None:
-    from matplotlib.figure import Figure
+    from countfactor.pl.style import off_screen
 
-    figure = Figure(figsize=(5, 3.5), layout="constrained")
-    cf.pl.scree(estimate, ax=figure.subplots())
-    figure.savefig(path, format="png", dpi=200)
+    with off_screen():
+        cf.pl.scree(estimate).figure.savefig(path, format="png", dpi=200)

@@ -24,7 +24,7 @@ class Results:
         cls, folder: Path, names: Iterable[str], force: bool, inputs: Iterable[Path] = ()
     ) -> "Results":
         """Refuse a folder that cannot be written, or where something would be lost."""
-        results = cls(folder.expanduser(), tuple(names), force)
+        results = cls(folder, tuple(names), force)
         for source in inputs:
             if any(path.exists() and path.samefile(source) for path in results._existing()):
                 raise ValueError(f"The results would replace the input {source}. Change -o.")
