@@ -78,6 +78,9 @@ def test_parts_names_and_features_that_do_not_vary(planted_values):
     np.testing.assert_array_equal(found.correlation()[:2], np.eye(6)[:2])
     np.testing.assert_allclose(found.matrix([3, 1], [5, 2]), found.matrix()[[3, 1]][:, [5, 2]])
     np.testing.assert_allclose(found.covariance(slice(2, 4)), found.covariance()[2:4, 2:4])
+    np.testing.assert_array_equal(found.correlation(["f", "c"]), found.correlation([5, 2]))
+    with pytest.raises(ValueError, match=r"none named \['z'\]"):
+        found.matrix(columns=["z"])
 
 
 def test_says_when_the_default_limit_cuts_off_signal(planted_values, without_gram):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from countfactor.backends.blas import serial_blas
 from countfactor.backends.products import Products
 from countfactor.checks import require_integer
 from countfactor.spectrum.decomposition import Decomposition, decompose
@@ -20,6 +21,7 @@ from countfactor.spectrum.standardized import Standardized
 _MOST_ENTRIES_AT_FULL_RANK = 1 << 27
 
 
+@serial_blas()
 def denoise(
     X: Any,
     *,
@@ -68,7 +70,7 @@ def denoise(
         kept, whitened = np.arange(estimated.rank), found.matrix
         if estimated.capped and max_rank is None:
             message = f"X has {estimated}; raise max_rank to keep the others too."
-            warnings.warn(message, stacklevel=2)
+            warnings.warn(message, stacklevel=3)
 
     filled = products if whitened is None else whitened.products
     if whitened is None or method != "biwhiten" or keep_trace:

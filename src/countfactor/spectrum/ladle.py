@@ -27,11 +27,16 @@ def ladle_criterion(
     eigenvalues = np.zeros(most + 1)
     eigenvalues[:width] = scores.var(axis=0, ddof=1)[: most + 1]
     unsteady = np.zeros(most + 1)
+    scores = scores - scores.mean(axis=0)
+    # Single precision halves the time, and its error is far below that of resampling.
+    scores = (scores / (np.abs(scores).max() or 1.0)).astype(np.float32, order="C")
     for _ in range(_RESAMPLES):
         copies = np.bincount(rng.integers(n, size=n), minlength=n)
         drawn = np.flatnonzero(copies)
-        resample = (scores[drawn] - copies @ scores / n) * np.sqrt(copies[drawn, None])
-        vectors = np.linalg.eigh(resample.T @ resample)[1][:, ::-1]
+        resample, roots = scores.take(drawn, axis=0), np.sqrt(copies[drawn], dtype=np.float32)
+        resample *= roots[:, None]
+        total = (roots @ resample).astype(np.float64)
+        vectors = np.linalg.eigh(resample.T @ resample - np.outer(total, total) / n)[1][:, ::-1]
         unsteady[1:] += [1 - abs(np.linalg.det(vectors[:k, :k])) for k in range(1, most + 1)]
     unsteady /= _RESAMPLES
     return unsteady / (1 + unsteady.sum()) + eigenvalues / (variance + eigenvalues.sum())

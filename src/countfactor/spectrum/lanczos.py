@@ -6,6 +6,8 @@ import numpy as np
 
 _BLOCK = 16
 _LEAST_STEPS = 60
+# A new block keeps at least this share of the operator's size in every direction, or is redrawn.
+_INDEPENDENT = 1e-5
 
 
 def leading_eigenpairs(
@@ -22,26 +24,35 @@ def leading_eigenpairs(
     """
     most = min(size, _LEAST_STEPS * _BLOCK + 4 * count)
     basis, projected = np.empty((most, size)), np.zeros((most, most))
-    block, used = _orthonormal(rng.standard_normal((size, min(_BLOCK, size)))), 0
+    block, used = np.linalg.qr(rng.standard_normal((size, min(_BLOCK, size))))[0].T, 0
     while True:
-        new = slice(used, used := used + block.shape[1])
-        basis[new] = block.T
-        known, image = basis[:used], times(block)
-        projected[new, :used] = overlap = image.T @ known.T
-        image -= known.T @ overlap.T
+        new = slice(used, used := used + len(block))
+        basis[new] = block
+        known, image = basis[:used], times(block.T).T.copy()
+        # Only the last two blocks overlap the image by more than rounding error, which then goes.
+        for span in slice(max(new.start - _BLOCK, 0), used), slice(used):
+            overlap = image @ basis[span].T
+            image -= overlap @ basis[span]
+            projected[new, span] += overlap
+        gram = image @ image.T
         if used >= count:
             values, vectors = np.linalg.eigh(projected[:used, :used])
             values, vectors = values[::-1][:count], vectors[:, ::-1][:, :count]
             last = vectors[new]
-            residuals = np.sqrt(np.abs(np.sum(last * (image.T @ image @ last), axis=0)))
+            residuals = np.sqrt(np.abs(np.sum(last * (gram @ last), axis=0)))
             if used == most or settled(values, residuals):
                 return values, known.T @ vectors
-        # Where the operator's range is used up the image is rounding error, or 0: noise of that
-        # size keeps the block full, and a second projection keeps it orthogonal.
-        image += (1e-15 * np.abs(overlap).max() or 1.0) * rng.standard_normal(image.shape)
-        block = _orthonormal(image[:, : most - used])
-        block = _orthonormal(block - known.T @ (known @ block))
+        scale = np.abs(projected[new]).max()
+        if np.linalg.eigvalsh(gram)[0] > (_INDEPENDENT * scale) ** 2:
+            block = _orthonormal(_orthonormal(image[: most - used]))
+        else:
+            # Where the operator's range is used up the image is rounding error, or 0: noise of
+            # that size keeps the block full, and another projection keeps it orthogonal.
+            image += (1e-15 * scale or 1.0) * rng.standard_normal(image.shape)
+            block = np.linalg.qr(image[: most - used].T)[0].T
+            block = np.linalg.qr((block - block @ known.T @ known).T)[0].T
 
 
-def _orthonormal(vectors: np.ndarray) -> np.ndarray:
-    return np.linalg.qr(vectors)[0]
+def _orthonormal(rows: np.ndarray) -> np.ndarray:
+    """Cholesky QR: many times faster than Householder's, and as good if done twice."""
+    return np.linalg.inv(np.linalg.cholesky(rows @ rows.T)) @ rows

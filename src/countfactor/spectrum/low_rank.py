@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from countfactor.models.arguments import positions
 from countfactor.spectrum.lines import ratio
 
 # Rounding error: a spread this small beside its mean, or a component beside the first.
@@ -22,7 +23,7 @@ class LowRank:
         embedding: n × k; its columns are centred and orthogonal, the longest first.
         components: k × p, with orthonormal rows.
 
-    `rows` and `columns` in the methods are positions, a slice or a mask; None means all.
+    `rows` and `columns` in the methods are positions, names, a slice or a mask; None means all.
     """
 
     rank: int
@@ -52,19 +53,20 @@ class LowRank:
 
     def matrix(self, rows: Any = None, columns: Any = None) -> np.ndarray:
         """The dense matrix, or a part of it."""
-        rows, columns = _index(rows), _index(columns)
+        rows = positions("rows", rows, len(self.embedding), self.sample_names)
+        columns = self._columns(columns)
         dense = self.embedding[rows] @ self.components[:, columns]
         dense += self.mean[columns]
         return dense
 
     def covariance(self, columns: Any = None) -> np.ndarray:
         """Between features: `np.cov(matrix(), rowvar=False)`."""
-        root = self._root(_index(columns))
+        root = self._root(self._columns(columns))
         return root.T @ root
 
     def correlation(self, columns: Any = None) -> np.ndarray:
         """Between features. One that does not vary is uncorrelated with every other."""
-        columns = _index(columns)
+        columns = self._columns(columns)
         root = self._root(columns)
         spread = np.linalg.norm(root, axis=0)
         root = ratio(root, spread * (spread > _ROUNDING * np.abs(self.mean[columns])))
@@ -75,8 +77,5 @@ class LowRank:
     def _root(self, columns: Any) -> np.ndarray:
         return np.sqrt(self.eigenvalues)[:, None] * self.components[:, columns]
 
-
-def _index(index: Any) -> Any:
-    if index is None:
-        return slice(None)
-    return index if isinstance(index, slice) else np.atleast_1d(index)
+    def _columns(self, chosen: Any) -> np.ndarray:
+        return positions("columns", chosen, len(self.mean), self.feature_names)

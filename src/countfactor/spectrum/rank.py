@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from countfactor.backends import select_backend
+from countfactor.backends.blas import serial_blas
 from countfactor.backends.products import Products
 from countfactor.checks import require_choice, require_integer
 from countfactor.data.containers import as_matrix
@@ -86,7 +87,8 @@ def estimate_rank(
     require_choice("variance", variance, ("quadratic", "poisson"))
     products, method = prepare(X, method, n_jobs, memory_limit)
     rng = np.random.default_rng(random_state)
-    return estimate(products, method, max_rank, rng, quadratic=variance == "quadratic")[0]
+    with serial_blas():
+        return estimate(products, method, max_rank, rng, quadratic=variance == "quadratic")[0]
 
 
 def prepare(

@@ -62,15 +62,10 @@ class Standardized:
 
     def gram(self) -> np.ndarray:
         """The smaller of AᵀA and AAᵀ. The second reads every block at once."""
-        matrix = self.products.matrix
         if self.is_tall:
             return self._total(_block_gram)
-        entries = Entries.stack(matrix.runner.gather(matrix.runner.map(_by_row, matrix.blocks)))
-        order = np.concatenate(matrix.rows)
-        scale, shift = (Lines(side.columns, side.rows[order]) for side in (self.scale, self.shift))
-        gram = np.empty((len(order), len(order)))
-        gram[np.ix_(order, order)] = _gram(entries.transposed(), scale, shift)
-        return gram
+        (block,) = self.products.matrix.in_memory().blocks
+        return _gram(block.by_column, Lines(*self.scale[::-1]), Lines(*self.shift[::-1]))
 
     def sum_of_squares(self) -> float:
         return self._total(_sum_of_squares)
@@ -91,10 +86,6 @@ def _shifted(
     if own_shift.any():
         product = product - np.outer(own_shift, table.sum(axis=0))
     return product - other_shift @ table if other_shift.any() else product
-
-
-def _by_row(block: Block) -> Entries:
-    return block.by_row
 
 
 def _block_gram(block: Block, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
