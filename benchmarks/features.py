@@ -1,22 +1,27 @@
 """Time and memory of every feature, on inputs of many shapes.
 
-    python benchmarks/features.py [SECTION ...]
+    python benchmarks/features.py [SECTION ...] [--data SHAPE|FILE] [--only TEXT]
 
-Sections: shapes, ranks, options, containers, functions, commands, cold. All by default.
+shapes, ranks, options, containers and cold time fits. The other sections time a group of
+calls.py, or the commands, on one matrix. All run by default.
 """
 
+import argparse
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
+import time
 import warnings
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
 import anndata
+import calls
 import numpy as np
 import pandas as pd
+import psutil
 from harness import iteration_seconds, peak_bytes, timed
 from scipy import sparse
 
@@ -117,50 +122,32 @@ def containers():
     row("", *(f"{fitted('PoissonNMF', data)[0]:.2f}" for data in given.values()))
 
 
-def functions():
-    data = anndata.AnnData(counts("cells"))
-    model, folder = cf.PoissonNMF(10).fit(data), Path(tempfile.mkdtemp())
-    calls = {
-        "fit": lambda: cf.PoissonNMF(10).fit(data),
-        "tl.factorize": lambda: cf.tl.factorize(data, cf.PoissonNMF(10)),
-        "transform": lambda: model.transform(data),
-        "score": lambda: model.score(data),
-        "save and load": lambda: (model.save(folder / "m.h5"), cf.load(folder / "m.h5")),
-        "markers": lambda: cf.markers(model, data),
-        "estimate_rank": lambda: cf.estimate_rank(data),
-        "denoise": lambda: cf.denoise(data, rank=10),
-        "compare, one model": lambda: cf.compare(data, {"poisson": cf.PoissonNMF(10)}),
-        "consensus, 3 runs": lambda: cf.consensus(cf.PoissonNMF(10), data, 3),
-        "pl.structure": lambda: cf.pl.structure(model),
-        "report": lambda: cf.report(model, data, folder / "report.html"),
-    }
+def group(calls_of, case, only):
     row("Call", "seconds", "peak MB")
-    for name, call in calls.items():
-        peak = peak_bytes(call)
-        row(name, f"{timed(call)[0]:.2f}", f"{peak / 1e6:.0f}")
-    shutil.rmtree(folder)
+    for name, call in calls_of(case):
+        if only in name:
+            peak = peak_bytes(call)
+            row(name, f"{timed(call)[0]:.3f}", f"{peak / 1e6:.0f}")
 
 
 def python(*arguments, **environment):
-    command = [sys.executable, *map(str, arguments)]
-    run = partial(subprocess.run, command, check=True, capture_output=True)
-    return f"{timed(partial(run, env=os.environ | environment))[0]:.2f}"
+    """The seconds and the peak resident bytes of a new process."""
+    command, started, peak = [sys.executable, *map(str, arguments)], time.perf_counter(), 0
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | environment)
+    while process.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            peak = max(peak, process.memory_info().rss)
+        time.sleep(0.01)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return time.perf_counter() - started, peak
 
 
-def commands():
-    with tempfile.TemporaryDirectory() as name:
-        data, out = Path(name, "cells.h5ad"), Path(name, "out")
-        anndata.AnnData(counts("cells")).write_h5ad(data)
-        row("Command", "seconds")
-        for arguments in (
-            ["--help"],
-            ["demo"],
-            ["fit", data, "-k", 10, "--model", "poisson", "-o", out],
-            ["transform", out, data, "-o", Path(name, "new")],
-            ["rank", data],
-            ["compare", data, "-k", 10, "--model", "poisson"],
-        ):
-            row(arguments[0], python("-m", "countfactor", *arguments))
+def commands(case):
+    row("Command", "seconds", "peak resident MB")
+    for arguments in calls.command_lines(case):
+        seconds, peak = python("-m", "countfactor", *arguments)
+        row(arguments[0], f"{seconds:.2f}", f"{peak / 1e6:.0f}")
 
 
 def cold():
@@ -169,13 +156,37 @@ def cold():
     row("Process", "cold seconds", "warm")
     for call in "cf.PoissonNMF(4).fit(X)", "cf.auto(X)":
         with tempfile.TemporaryDirectory() as folder:
-            row(call, *(python("-c", data + call, NUMBA_CACHE_DIR=folder) for _ in range(2)))
+            runs = (python("-c", data + call, NUMBA_CACHE_DIR=folder) for _ in range(2))
+            row(call, *(f"{seconds:.2f}" for seconds, _ in runs))
+
+
+def matrix(source):
+    """A shape's counts or a file's. A suffix such as *10 stacks that many copies."""
+    source, _, copies = source.partition("*")
+    X = counts(source) if source in SHAPES else sparse.csr_array(cf.read(source).X)
+    return anndata.AnnData(sparse.vstack([X] * int(copies or 1), format="csr"))
+
+
+def main():
+    fits = {f.__name__: f for f in (shapes, ranks, options, containers, cold)}
+    groups = {f.__name__: f for f in calls.GROUPS}
+    known = [*fits, *groups, "commands"]
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(known))
+    parser.add_argument("--data", default="cells", help=f"{', '.join(SHAPES)}. {matrix.__doc__}")
+    parser.add_argument("--only", default="", help="Time the calls whose names hold this text.")
+    given = parser.parse_args()
+    if unknown := set(given.sections) - set(known):
+        parser.error(f"there is no section {min(unknown)}")
+    warnings.simplefilter("ignore")
+    with tempfile.TemporaryDirectory() as folder:
+        case = calls.Case(matrix(given.data), Path(folder))
+        sections = fits | {name: partial(group, f, case, given.only) for name, f in groups.items()}
+        sections["commands"] = partial(commands, case)
+        for name in given.sections or known:
+            print(f"\n{name}\n")
+            sections[name]()
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    sections = shapes, ranks, options, containers, functions, commands, cold
-    for section in sections:
-        if section.__name__ in sys.argv[1:] or len(sys.argv) == 1:
-            print(f"\n{section.__name__}\n")
-            section()
+    main()
