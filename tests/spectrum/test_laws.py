@@ -7,6 +7,8 @@ from scipy.integrate import quad
 from countfactor.spectrum.barry_hartigan import change_points
 from countfactor.spectrum.lanczos import leading_eigenpairs
 from countfactor.spectrum.marchenko_pastur import MarchenkoPastur, largest_noise_square
+from countfactor.spectrum.powers import PowerSums
+from countfactor.spectrum.rank import prepare
 
 
 @pytest.mark.parametrize("ratio", [1, 1.3, 16, 500])
@@ -69,3 +71,16 @@ def test_lanczos_finds_repeated_and_zero_eigenvalues(rank):
     np.testing.assert_allclose(values, truth[:20], atol=1e-12)
     np.testing.assert_allclose(operator @ vectors, vectors * values, atol=1e-9)
     np.testing.assert_allclose(vectors.T @ vectors, np.eye(20), atol=1e-10)
+
+
+@pytest.mark.parametrize("counting", [False, True])
+def test_sums_of_powers_agree_with_dense_ones(in_small_blocks, counting):
+    rng = np.random.default_rng(0)
+    X, beta, rows, columns = rng.poisson(1, (90, 70)) / 3, *map(rng.random, (70, 90, 70))
+    X[3, 4] = np.nan
+    in_small_blocks()
+    sums = PowerSums(prepare(X, "edge", 2)[0], beta, counting)
+    values = np.nan_to_num(X) > 0 if counting else np.nan_to_num(X)
+    dense = (1 - beta) * values + beta * values**2
+    np.testing.assert_allclose(sums.of_rows(columns), dense @ columns)
+    np.testing.assert_allclose(sums.of_columns(rows), rows @ dense)

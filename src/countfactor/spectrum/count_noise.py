@@ -6,10 +6,9 @@ from typing import Self
 import numpy as np
 
 from countfactor.backends.products import Products
-from countfactor.data.block import Block
-from countfactor.data.entries import Entries
 from countfactor.spectrum.decomposition import Decomposition
-from countfactor.spectrum.lines import Lines, LineSums, observed_sums, ratio, sinkhorn, sums_of
+from countfactor.spectrum.lines import Lines, LineSums, observed_sums, ratio, sinkhorn
+from countfactor.spectrum.powers import PowerSums
 from countfactor.spectrum.standardized import Standardized
 
 # A line with fewer nonzeros is no average of many small terms, and would pass for a factor.
@@ -27,7 +26,7 @@ class CountNoise:
     """
 
     products: Products
-    squares: LineSums | None
+    quadratic: bool
     beta: np.ndarray
     weights: Lines
 
@@ -35,17 +34,16 @@ class CountNoise:
     def of(cls, products: Products, *, quadratic: bool) -> Self:
         """Poisson noise, which `refined` may overdisperse if `quadratic`."""
         kept = _well_filled_lines(products)
-        squares = _squares(products) if quadratic else None
         return cls(
-            products, squares, np.zeros(len(kept.columns)), sinkhorn(LineSums(products), kept)
+            products, quadratic, np.zeros(len(kept.columns)), sinkhorn(LineSums(products), kept)
         )
 
     @property
     def dispersion(self) -> float:
         """The φ of the average β, each column weighted by how much its counts say about it."""
-        if self.squares is None or not self.beta.any():
+        if not self.beta.any():
             return 0.0
-        beta = np.average(self.beta, weights=np.maximum(self._moments(self.squares)[1], 0))
+        beta = np.average(self.beta, weights=np.maximum(self._moments()[1], 0))
         return float(beta / (1 - beta))
 
     def baseline(self) -> tuple[np.ndarray, np.ndarray]:
@@ -67,9 +65,9 @@ class CountNoise:
 
     def refined(self, found: Decomposition) -> Self:
         """Choose each β so that a column's variances add up to the noise that the signal leaves."""
-        if self.squares is None or not all(self._shape):
+        if not self.quadratic or not all(self._shape):
             return self
-        linear, excess = self._moments(self.squares)
+        linear, excess = self._moments()
         over_poisson = found.spectrum.variance * self._shape[1] / linear.sum() - 1
         if not self.beta.any() and over_poisson <= _VARIANCE_TOLERANCE:
             return self
@@ -77,20 +75,18 @@ class CountNoise:
         if np.sum(((beta - self.beta) * excess) ** 2) <= self._shape[1] * _VARIANCE_TOLERANCE**2:
             return self
         kept = Lines(*(weights > 0 for weights in self.weights))
-        weights = sinkhorn(sums_of(self.products, _variance, beta=beta), kept)
+        weights = sinkhorn(PowerSums(self.products, beta), kept)
         return replace(self, beta=beta, weights=weights)
 
-    def _moments(self, squares: LineSums) -> tuple[np.ndarray, np.ndarray]:
+    def _moments(self) -> tuple[np.ndarray, np.ndarray]:
         """The weighted means of x and of x² − x in each column."""
         rows, columns = self.weights.rows, self.weights.columns / self._shape[0]
         linear = columns * LineSums(self.products).of_columns(rows)
-        return linear, columns * squares.of_columns(rows) - linear
+        return linear, columns * PowerSums(self.products, 1.0).of_columns(rows) - linear
 
     def _noise_by_column(self, found: Decomposition) -> np.ndarray:
         (rows, columns), spectrum = self.weights, found.spectrum
-        squares = self.squares
-        if squares is None or found.matrix.products is not self.products:
-            squares = _squares(found.matrix.products)
+        squares = PowerSums(found.matrix.products, 1.0)
         shares = found.column_vectors(spectrum.rank) ** 2
         left = columns * squares.of_columns(rows) - shares @ spectrum.squares[: spectrum.rank]
         # A column that is only noisier than the rest takes a component for itself and leaves
@@ -108,7 +104,7 @@ def _well_filled_lines(products: Products) -> Lines:
 
     Less is enough in a matrix so small or so sparse that this would cost half of the nonzeros.
     """
-    nonzeros = sums_of(products, _nonzero)
+    nonzeros = PowerSums(products, 0.0, counting=True)
     everything = Lines(*(np.ones(side, bool) for side in products.matrix.shape))
     total = nonzeros.of_rows(everything.columns).sum()
     for least in (_LEAST_NONZEROS, _LEAST_NONZEROS // 2, 3, 2, 1):
@@ -121,17 +117,3 @@ def _well_filled_lines(products: Products) -> Lines:
         if 2 * in_row.sum() >= total:
             break
     return Lines(rows, columns)
-
-
-def _nonzero(block: Block) -> Entries:
-    return block.by_row.with_values((block.by_row.values != 0).astype(np.float32))
-
-
-def _squares(products: Products) -> LineSums:
-    return sums_of(products, _variance, beta=np.ones(products.matrix.shape[1]))
-
-
-def _variance(block: Block, beta: np.ndarray) -> Entries:
-    entries = block.by_row
-    values, beta = entries.values.astype(np.float64), beta[entries.indices]
-    return entries.with_values(values * (1 - beta + beta * values))

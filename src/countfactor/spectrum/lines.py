@@ -1,8 +1,7 @@
 """Sums along the rows and columns of a matrix, and the scales that make them equal."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from countfactor.backends.products import Products
 from countfactor.data.block import Block
 from countfactor.data.entries import Entries
 from countfactor.data.matrix import Matrix
+from countfactor.spectrum.powers import PowerSums
 
 _SINKHORN_ROUNDS, _BALANCED, _STALLED = 50, 2e-3, 1e-3
 
@@ -37,17 +37,12 @@ class LineSums:
         return row_weights.sum() - sums if self.complement else sums
 
 
-def sums_of(products: Products, work: Callable[..., Entries], **shared: Any) -> LineSums:
-    """Sums along the matrix whose blocks are `work(block, **shared)`."""
-    return LineSums(Products(products.matrix.derive(work, **shared), products.backend))
-
-
 def observed_sums(products: Products) -> LineSums:
     """Sums along the matrix that is 1 where X is observed and 0 where it is missing."""
-    return LineSums(sums_of(products, _missing).products, complement=True)
+    return LineSums(Products(products.matrix.derive(_missing), products.backend), complement=True)
 
 
-def sinkhorn(variance: LineSums, kept: Lines) -> Lines:
+def sinkhorn(variance: LineSums | PowerSums, kept: Lines) -> Lines:
     """r and c such that each row and column of rᵢ vᵢⱼ cⱼ averages 1, over the lines in `kept`.
 
     The other lines get 0. Unconnected blocks of different shapes have no such scales: the

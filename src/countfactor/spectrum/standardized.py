@@ -10,6 +10,7 @@ from countfactor.backends.products import Products
 from countfactor.data.block import Block
 from countfactor.data.entries import Entries
 from countfactor.spectrum.lines import Lines
+from countfactor.spectrum.powers import PowerSums
 
 # How many entries are written out at a time on the way to a Gram matrix.
 _PANEL_ENTRIES = 1 << 18
@@ -68,7 +69,9 @@ class Standardized:
         return _gram(block.by_column, Lines(*self.scale[::-1]), Lines(*self.shift[::-1]))
 
     def sum_of_squares(self) -> float:
-        return self._total(_sum_of_squares)
+        if self.shift.rows.any() or self.shift.columns.any():
+            return self._total(_sum_of_squares)
+        return self.scale.rows**2 @ PowerSums(self.products, 1.0).of_rows(self.scale.columns**2)
 
     def _total(self, work: Callable[..., Any]) -> Any:
         matrix = self.products.matrix
