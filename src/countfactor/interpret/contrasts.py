@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import exprel
 
 from countfactor.interpret.design import Design
 from countfactor.interpret.self_influence import Inflation
@@ -105,8 +104,9 @@ class Contrast:
         if self.signed:
             return own - other, own_variance - 2 * shared + other_variance
         changes = np.log(own / other)
-        stretch = exprel(changes / 3)
-        a, b = (1 + changes / 3 * stretch) / own, 1 / other
+        thirds = np.where(changes == 0, 1e-100, changes / 3)
+        rise = np.expm1(thirds)
+        stretch, a, b = rise / thirds, (1 + rise) / own, 1 / other
         return changes, (
             a * a * own_variance - 2 * a * b * shared + b * b * other_variance
         ) / stretch**2

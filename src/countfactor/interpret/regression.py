@@ -32,7 +32,7 @@ _SLOPE_PRECISION = 1.0
 _MOST_STEPS, _SWEEPS = 40, 24
 # Stop once all but this share of the features gain less than this much log-likelihood in a step.
 _STRAGGLERS, _TOLERANCE = 1e-3, 0.01
-_NUMBERS_AT_ONCE = 1 << 18
+_NUMBERS_AT_ONCE, _LEAST_FEATURES = 1 << 18, 256
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class Regression(ABC):
         coefficients, backend = placed.columns.factors, cast(CpuBackend, self.passes.backend)
         extra = self.passes.column_derivatives(self.overdispersion, placed)
         size, rank = coefficients.shape[1], len(self.screen.centre)
-        rule, step = self._rule(size), max(1, _NUMBERS_AT_ONCE // size**2)
+        rule, step = self._rule(size), max(_LEAST_FEATURES, _NUMBERS_AT_ONCE // size**2)
         ridge = np.diag(rule.l2 * (np.arange(size) < rule.penalised) + 1e-100)
         for first in range(0, len(coefficients), step):
             span = slice(first, first + step)

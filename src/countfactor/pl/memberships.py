@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from matplotlib.patches import Patch
 from scipy.ndimage import maximum_filter1d, minimum_filter1d
 
@@ -105,12 +106,17 @@ def _stacked(heights: np.ndarray) -> np.ndarray:
 
 
 def _fill(ax: Axes, edges: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> None:
+    """One collection: Matplotlib draws a lone polygon, as from `fill_between`, far more slowly."""
+    steps, least = edges.repeat(2)[1:], 0.07 * (highs.max() - lows.min())
+    outlines = []
     for factor, (low, high) in enumerate(zip(lows.T, highs.T, strict=True)):
-        color = style.factor_color(factor)
-        ax.fill_between(
-            edges, low, high, step="post", color=color, lw=0, antialiased=False, rasterized=True
-        )
-        _number(ax, factor, edges, low, high, least=0.07 * (highs.max() - lows.min()))
+        below, above = (np.column_stack([steps, side.repeat(2)[:-1]]) for side in (low, high))
+        outlines.append(np.vstack([below, above[::-1]]))
+        _number(ax, factor, edges, low, high, least)
+    colors = [style.factor_color(factor) for factor in range(len(outlines))]
+    bands = PolyCollection(outlines, color=colors, lw=0, antialiased=False, rasterized=True)
+    ax.add_collection(bands)
+    ax.autoscale_view()
 
 
 def _number(

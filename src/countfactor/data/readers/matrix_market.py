@@ -67,9 +67,10 @@ def _read(
     with open_text(path) as text:
         stream = _CheckedStream(text)
         names = find_names(path, stream.shape, required=need_names)
-        X = stream.matrix()
-    X = sparse.csr_matrix(X.T if names.features_in_rows else X)
+        X = sparse.coo_array(stream.matrix())
+    # Narrowed first, because the triplets and the CSR exist together.
     X.data = narrowest(X.data)
+    X = sparse.csr_matrix(X.T if names.features_in_rows else X)
     return select_features(X, names.obs, names.var, genome, feature_types)
 
 
