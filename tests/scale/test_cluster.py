@@ -14,6 +14,7 @@ from scipy import sparse
 
 import countfactor as cf
 from countfactor.cli import main
+from countfactor.data.cluster_runner import ClusterRunner
 from countfactor.data.containers import as_matrix
 from countfactor.solvers import newton
 
@@ -41,7 +42,15 @@ def test_a_fit_on_the_cluster_is_the_fit_in_memory(client, X, model_class, asser
 def test_blocks_are_shared_among_the_workers(client, X):
     matrix = as_matrix(chunked(X, (20, -1)))
     assert matrix.summary == as_matrix(X).summary
-    assert len({holders[0] for holders in client.who_has(matrix.blocks).values()}) == 2
+    assert (
+        len(
+            {
+                holders[0]
+                for holders in client.who_has([block.future for block in matrix.blocks]).values()
+            }
+        )
+        == 2
+    )
 
 
 @pytest.mark.parametrize("chunks", [(100, 40), (-1, 50)])
@@ -74,7 +83,7 @@ def test_losing_a_worker_does_not_change_the_result(client, X, monkeypatch):
 
     def advance_and_kill(self, state, pace):
         if state.steps == 5 and not killed:
-            (holder, *_), *_ = client.who_has(self.passes.matrix.blocks[:1]).values()
+            (holder, *_), *_ = client.who_has([self.passes.matrix.blocks[0].future]).values()
             killed.append(client.run(os.getpid, workers=[holder])[holder])
             os.kill(killed[0], signal.SIGKILL)
         return advance(self, state, pace)
@@ -102,3 +111,16 @@ def test_the_command_fits_on_a_scheduler(client, X, tmp_path, name, assert_same_
     assert result.exit_code == 0, result.output
     assert len(stream.data) > 100
     assert_same_fit(cf.load(tmp_path / "out" / "model.h5"), cf.PoissonNMF(3, **SHORT).fit(X))
+
+
+def test_the_order_of_a_sum_does_not_follow_the_tasks(client):
+    runner, rng = ClusterRunner(client), np.random.default_rng(0)
+    calls = [
+        (term,) for term in rng.standard_normal((11, 50)) * 10.0 ** rng.integers(0, 9, (11, 1))
+    ]
+    totals = []
+    for count in 1, 3, 11:
+        tasks = [task.tolist() for task in np.array_split(np.arange(11), count)]
+        totals.append(runner.total(np.copy, runner.call(np.copy, calls, tasks, [None] * count)))
+    np.testing.assert_allclose(totals[0], np.sum(calls, axis=0)[0], rtol=1e-9)
+    np.testing.assert_array_equal(totals[1:], totals[:1] * 2)

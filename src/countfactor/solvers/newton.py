@@ -194,15 +194,26 @@ def _pushed(
     """
     if not pace.momentum:
         return _moved(side, plain)
-    push = pace.momentum * (led[1] - led_before[1]) + (_STRIDE - 1) * (plain[1] - side.factors)
-    factors = shifted(plain[1], push, positive=rule.floor > -np.inf)
+    push = _change(led_before[1], led[1], pace.momentum)
+    push += _change(side.factors, plain[1], _STRIDE - 1)
+    factors = _shifted(plain[1], push, positive=rule.floor > -np.inf)
     return replace(side, factors=np.maximum(factors, rule.floor, out=factors))
 
 
 def extrapolated(plain: Values, previous: Values, momentum: Values, *, positive: bool) -> Values:
-    return shifted(plain, momentum * (plain - previous), positive=positive)
+    return _shifted(plain, _change(previous, plain, momentum), positive=positive)
 
 
-def shifted(values: Values, push: Values, *, positive: bool) -> Values:
-    """If `positive`, a fall of the share t becomes a division by 1 + t, which cannot cross zero."""
-    return values + (push * (values / (values - np.minimum(push, 0))) if positive else push)
+def _change(before: Values, after: Values, multiple: Values) -> Values:
+    change = after - before
+    change *= multiple
+    return change
+
+
+def _shifted(values: Values, push: Values, *, positive: bool) -> Values:
+    """values + push, in the memory of `push`."""
+    if positive:
+        # A fall of the share t becomes a division by 1 + t, which cannot cross zero.
+        push *= values / (values - np.minimum(push, 0))
+    push += values
+    return push
