@@ -22,6 +22,16 @@ def written(folder, X, name="counts.h5ad"):
     return path
 
 
+def traced_peak(call):
+    call()  # Loading the kernels takes memory too.
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
 @pytest.mark.filterwarnings("ignore:Writing zarr")
 @pytest.mark.parametrize("name", ["counts.h5ad", "counts.zarr"])
 @pytest.mark.parametrize("layout", ["tocsr", "tocsc", "toarray"])
@@ -58,15 +68,23 @@ def test_memory_stays_under_the_limit_and_no_scratch_file_is_left(tmp_path, monk
     data, scratch = cf.read(written(tmp_path, large), backed=True), tmp_path / "scratch"
     scratch.mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
-    model = cf.PoissonNMF(3, memory_limit="8MB", tol=1e-4, n_jobs=2).fit(data)
-    tracemalloc.start()
-    try:
-        model.fit(data)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < 8e6 < 8 * large.nnz
+    model = cf.PoissonNMF(3, memory_limit="8MB", tol=1e-4, n_jobs=2)
+    assert traced_peak(lambda: model.fit(data)) < 8e6 < 8 * large.nnz
     assert not any(scratch.iterdir())
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(("shape", "rank"), [((6000, 300), 3), ((100, 3000), 24)])
+def test_the_limit_covers_the_sample_and_the_curvatures(shape, rank, monkeypatch):
+    monkeypatch.setattr(observations, "SAMPLE_ENTRIES", 400_000)
+    large = sparse.csr_matrix(cf.simulate.poisson(*shape, 3, depth=3 * shape[1]).X)
+    init = [np.random.default_rng(0).random(size) for size in ((100, rank), (rank, 3000))]
+    arguments, settings = {"init": init} if rank > 3 else {}, {"max_iter": 3, "n_jobs": 1}
+    wanted = cf.PoissonNMF(rank, **settings).fit(large, **arguments)
+    model = cf.PoissonNMF(rank, memory_limit="5MB", **settings)
+    for_factors = 50 * sum(shape) * rank  # As documented, these come on top.
+    assert traced_peak(lambda: model.fit(large, **arguments)) < 5e6 + for_factors
+    assert model.log_likelihood_ == pytest.approx(wanted.log_likelihood_, rel=1e-5)
 
 
 @pytest.mark.parametrize("name", ["PoissonNMF", "Log1pNMF", "NegativeBinomialNMF", "GLMPCA"])

@@ -86,7 +86,7 @@ def test_a_sample_of_features_stands_for_all_of_them():
     n, p, rng = 4000, 20_000, np.random.default_rng(0)
     columns = (p * rng.random(400_000) ** 4).astype(int)
     X = sparse.csr_array((np.ones(len(columns)), (rng.integers(n, size=len(columns)), columns)))
-    part = sample(Dataset.of(X), rng, in_memory=True)
+    part = sample(Dataset.of(X), rng)
     assert part.data.matrix.shape[1] < 0.2 * p
     kept = part.data.matrix.blocks[0].by_row
     assert part.column_weights[kept.indices].sum() == pytest.approx(X.nnz, rel=0.03)
@@ -96,6 +96,6 @@ def test_sampled_rows_keep_their_arguments():
     n, rng = 30_000, np.random.default_rng(0)
     sizes = rng.integers(1, 100, n)
     X = sparse.csr_array((sizes, (np.arange(n), rng.integers(1000, size=n))))
-    data = sample(Dataset.of(X, size_factors=sizes), rng, in_memory=True).data
+    data = sample(Dataset.of(X, size_factors=sizes), rng).data
     assert data.matrix.shape[0] < n / 2
     np.testing.assert_array_equal(data.matrix.blocks[0].by_row.values, data.per_row["size_factors"])

@@ -35,6 +35,11 @@ class Pairing:
     own: Side
     other: Side
 
+    def take(self, rows: slice) -> Self:
+        if rows == slice(0, self.entries.shape[0]):
+            return self
+        return type(self)(self.entries.row_range(rows), self.own.take(rows), self.other)
+
 
 @dataclass(frozen=True)
 class Sums:

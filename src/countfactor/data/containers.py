@@ -22,13 +22,18 @@ MOST_LINES, _RECHUNKED_ROWS = 500_000_000, 10_000
 
 
 def as_matrix(
-    X: Any, *, weights: Any = None, signed: bool = False, memory_limit: Any = None
+    X: Any,
+    *,
+    weights: Any = None,
+    signed: bool = False,
+    memory_limit: Any = None,
+    bytes_per_entry: int = BYTES_PER_ENTRY,
 ) -> Matrix:
     """Validate X, keeping its names. NaN in X and zeros in `weights` are missing entries.
 
     X is an array, sparse matrix, DataFrame or AnnData; a path; an HDF5, Zarr or AnnData matrix
     on disk; or a Dask array. Negative values need `signed`. The blocks of a matrix that is on
-    disk, or whose copy would pass a given `memory_limit`, go to a scratch file.
+    disk, or that at `bytes_per_entry` would pass a given `memory_limit`, go to a scratch file.
     """
     if isinstance(X, Matrix):
         if weights is not None:
@@ -50,15 +55,14 @@ def as_matrix(
 
         if client := active_client():
             return cluster_matrix(client, values, weights, places, size, signed=signed)
+    limit = None if memory_limit is None else limit_in_bytes(memory_limit)
     if is_on_disk(values):
-        runner: Runner = ScratchRunner()
+        runner: Runner = ScratchRunner(limit)
         runs = read_ahead(_streamed(values, weights, places, size, signed))
     else:
         stored = values.nnz if sparse.issparse(values) else values.size
-        spills = memory_limit is not None and stored * BYTES_PER_ENTRY > limit_in_bytes(
-            memory_limit
-        )
-        runner, size = (ScratchRunner(), size) if spills else (Runner(), BLOCK_ENTRIES)
+        spills = limit is not None and stored * bytes_per_entry > limit
+        runner, size = (ScratchRunner(limit), size) if spills else (Runner(), BLOCK_ENTRIES)
         runs = blocks(pieces(values, weights, places, signed=signed, most=size), size)
     keep, kept, rows, start = runner.keeper(), [], [], 0
     for entries in runs:

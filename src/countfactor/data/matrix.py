@@ -10,6 +10,8 @@ import pandas as pd
 
 from countfactor.data.block import Block, MemoryBlock
 from countfactor.data.entries import Entries
+from countfactor.data.memory_limit import block_entries
+from countfactor.data.pieces import blocks
 from countfactor.data.runner import PerBlock, Runner
 from countfactor.data.summary import Summary
 
@@ -75,6 +77,17 @@ class Matrix:
         rows = [np.arange(self.shape[0])]
         return replace(self, blocks=[MemoryBlock(entries)], rows=rows, runner=Runner())
 
+    def compacted(self, bytes_per_entry: int) -> Self:
+        """A sample of a large matrix in memory or, if that would pass the limit, in full blocks."""
+        limit = self.runner.memory_limit
+        if limit is None or self.summary.stored * bytes_per_entry <= limit:
+            return self.in_memory()
+        keep, kept, ends = self.runner.keeper(), [], [0]
+        for entries in blocks((block.by_row for block in self.blocks), block_entries(limit)):
+            kept.append(keep(entries))
+            ends.append(ends[-1] + entries.shape[0])
+        return replace(self, blocks=kept, rows=np.split(np.concatenate(self.rows), ends[1:-1]))
+
     def grouped(self, groups: np.ndarray) -> Self:
         """The same matrix, cut so that the rows of a block share one non-negative group code."""
         if all(np.ptp(groups[rows]) == 0 for rows in self.rows):
@@ -90,8 +103,8 @@ class Matrix:
                 sources.append(block)
                 picks.append(np.flatnonzero(codes == code))
                 new_rows.append(rows[picks[-1]])
-        blocks = self.runner.derive(_take_rows, sources, self.runner.scatter(picks))
-        return replace(self, blocks=blocks, rows=new_rows)
+        taken = self.runner.derive(_take_rows, sources, self.runner.scatter(picks))
+        return replace(self, blocks=taken, rows=new_rows)
 
 
 def _by_row(block: Block) -> Entries:

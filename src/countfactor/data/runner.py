@@ -20,6 +20,8 @@ class Runner:
 
     # Whether every block can be read at once, here, without waiting for a disk.
     resident = True
+    # The bytes that work on the blocks may take in this process, if the user has said.
+    memory_limit: int | None = None
 
     def keeper(self) -> Callable[[Entries], Block]:
         """A function that makes the blocks of one new matrix, where this runner keeps them."""

@@ -106,6 +106,9 @@ class ScratchRunner(Runner):
 
     resident = False
 
+    def __init__(self, memory_limit: int | None = None) -> None:
+        self.memory_limit = memory_limit
+
     def keeper(self) -> Callable[[Entries], Block]:
         file = ScratchFile()
         return lambda entries: ScratchBlock(file, entries)

@@ -14,6 +14,8 @@ from countfactor.solvers.passes import Passes
 
 # A larger matrix gets its start from a sample of rows with about this many stored entries.
 SAMPLE_ENTRIES = 1 << 22
+# For each of them, with the copies that gathering them and searching for a start make.
+_START_BYTES = 60
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class Observations:
         return summary.total / max(1, summary.stored - summary.missing)
 
     def sample(self, rng: np.random.Generator, least_rows: int) -> Self:
-        """A random share of the rows, in memory; or these, if a share would save little."""
+        """A random share of the rows; or these, if a share would save little."""
         n, stored = self.matrix.shape[0], self.matrix.summary.stored
         count = max(least_rows, int(n * SAMPLE_ENTRIES / max(stored, 1)))
         if 2 * count > n:
@@ -73,7 +75,7 @@ class Observations:
         def taken(per_row: np.ndarray | None) -> np.ndarray | None:
             return None if per_row is None else per_row[rows]
 
-        matrix = self.matrix.take_rows(rows).in_memory()
+        matrix = self.matrix.take_rows(rows).compacted(_START_BYTES)
         passes = Passes.over(matrix, self.passes.backend, taken(self.passes.batches))
         return replace(
             self,

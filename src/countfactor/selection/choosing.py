@@ -45,7 +45,7 @@ def chosen(templates: Sequence[Any], data: Dataset) -> Factorization:
     rng = np.random.default_rng(first.random_state)
     fixed = _count_fixed(first, data)
     # Fixed factors have a value for every row or feature, so they rule out a sample.
-    part = Sample(data) if fixed else sample(data, rng, in_memory=first.memory_limit is None)
+    part = Sample(data) if fixed else sample(data, rng)
     matrix, whole = part.data.matrix, part.data.matrix.shape == data.matrix.shape
     splits = split(matrix, "entries", None, None, rng, _ENTRIES_PER_NONZERO)
     limits = RankLimits(

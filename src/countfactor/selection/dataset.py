@@ -10,6 +10,9 @@ from countfactor.data.matrix import Matrix
 from countfactor.models.covariates import checked_covariates
 from countfactor.models.row_arguments import checked_size_factors, coded_batches
 
+# For each entry of the data: its training and held-out parts, and the models' copies of those.
+SPLIT_BYTES = 150
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -29,7 +32,8 @@ class Dataset:
         batch: Any = None,
         covariates: Any = None,
     ) -> Self:
-        matrix = as_matrix(X, weights=weights, signed=signed, memory_limit=memory_limit)
+        limits = {"memory_limit": memory_limit, "bytes_per_entry": SPLIT_BYTES}
+        matrix = as_matrix(X, weights=weights, signed=signed, **limits)
         per_row = {}
         if size_factors is not None:
             per_row["size_factors"] = checked_size_factors(size_factors, matrix)

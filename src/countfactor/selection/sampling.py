@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from countfactor.data.block import Block
-from countfactor.selection.dataset import Dataset
+from countfactor.selection.dataset import SPLIT_BYTES, Dataset
 
 # A search makes dozens of fits, so it looks at an eighth of the entries, within these limits.
 _LEAST_ENTRIES, _MOST_ENTRIES, _MOST_NONZEROS = 1 << 23, 1 << 26, 1 << 22
@@ -19,7 +19,7 @@ class Sample:
     column_weights: np.ndarray | None = None
 
 
-def sample(data: Dataset, rng: np.random.Generator, *, in_memory: bool) -> Sample:
+def sample(data: Dataset, rng: np.random.Generator) -> Sample:
     """Rows are drawn evenly, and features in proportion to their nonzeros.
 
     Weighting scores by the inverse of those chances keeps them estimates for the whole matrix.
@@ -38,8 +38,8 @@ def sample(data: Dataset, rng: np.random.Generator, *, in_memory: bool) -> Sampl
         matrix, per_row = matrix.take_rows(rows), {k: v[rows] for k, v in per_row.items()}
     if weights is not None:
         matrix = matrix.take_columns(columns)
-    if in_memory and (matrix is not data.matrix or not matrix.runner.resident):
-        matrix = matrix.in_memory()
+    if matrix is not data.matrix or not matrix.runner.resident:
+        matrix = matrix.compacted(SPLIT_BYTES)
     return Sample(replace(data, matrix=matrix, per_row=per_row), weights)
 
 

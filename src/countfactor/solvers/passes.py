@@ -11,8 +11,12 @@ from countfactor.backends.interface import Backend, Pairing, Side, Sums
 from countfactor.backends.step_rule import StepRule
 from countfactor.data.block import Block
 from countfactor.data.matrix import Matrix
+from countfactor.data.pieces import runs_of_equal_cost
 from countfactor.data.runner import PerBlock
 from countfactor.solvers.parameters import Columns, Parameters, Placed, convert
+
+# A sum over blocks holds three tables of curvatures, and may take a quarter of the memory limit.
+_BYTES_PER_CURVATURE = 3 * 8 * 4
 
 
 @dataclass(frozen=True)
@@ -102,8 +106,13 @@ class Passes:
         if self.matrix.runner.resident:
             pairings = [*self._column_pairings(placed), *extra]
             return self.backend.step(formula, pairings, rule, scored=False)[1]
-        solve = partial(_solved, self.backend, formula, placed.columns.factors, rule, extra)
-        return self._column_sums(formula, placed, rule.free, 2, then=solve)
+        steps = []
+        for span in self._column_slabs(rule.free):
+            extras = [pairing.take(span) for pairing in extra]
+            factors = placed.columns.factors[span]
+            solve = partial(_solved, self.backend, formula, factors, rule, extras)
+            steps.append(self._streamed_sums(formula, placed, rule.free, 2, span=span, then=solve))
+        return np.concatenate(steps)
 
     def with_matrix(self, matrix: Matrix) -> Self:
         """The same passes over a matrix derived from this one."""
@@ -120,26 +129,40 @@ class Passes:
         blocks = zip(*self._blocks(placed, batch), strict=True)
         return [_column_pairing(block, rows, code, placed.columns) for block, rows, code in blocks]
 
+    def _column_slabs(self, free: int) -> list[slice]:
+        """Runs of columns whose curvatures fit within the memory limit."""
+        limit, p = self.matrix.runner.memory_limit, self.matrix.shape[1]
+        if limit is None:
+            return [slice(0, p)]
+        numbers = np.arange(p + 1) * (free + 4) ** 2 / 2
+        return runs_of_equal_cost(numbers, limit / _BYTES_PER_CURVATURE)
+
     def _column_sums(
+        self, formula: Formula, placed: Placed, free: int, order: int, batch: int | None = None
+    ) -> Sums:
+        if self.matrix.runner.resident:
+            return self.backend.sums(formula, self._column_pairings(placed, batch), free, order)
+        return self._streamed_sums(formula, placed, free, order, batch)
+
+    def _streamed_sums(
         self,
         formula: Formula,
         placed: Placed,
         free: int,
         order: int,
         batch: int | None = None,
-        then: Any = None,
+        **options: Any,
     ) -> Any:
-        if self.matrix.runner.resident:
-            return self.backend.sums(formula, self._column_pairings(placed, batch), free, order)
+        """Block by block, perhaps for a `span` of the columns, and `then` passed to a function."""
         return self.matrix.runner.total(
             _block_column_sums,
             *self._blocks(placed, batch),
-            then=then,
             backend=self.backend,
             columns=placed.columns,
             formula=formula,
             free=free,
             order=order,
+            **options,
         )
 
 
@@ -165,9 +188,17 @@ def _column_pairing(block: Block, rows: Side, batch: int, columns: Columns) -> P
 
 
 def _block_column_sums(
-    block: Block, rows: Side, batch: int, *, backend: Backend, columns: Columns, **options: Any
+    block: Block,
+    rows: Side,
+    batch: int,
+    *,
+    backend: Backend,
+    columns: Columns,
+    span: slice | None = None,
+    **options: Any,
 ) -> Sums:
-    return backend.sums(pairings=[_column_pairing(block, rows, batch, columns)], **options)
+    pairing = _column_pairing(block, rows, batch, columns)
+    return backend.sums(pairings=[pairing if span is None else pairing.take(span)], **options)
 
 
 def _solved(
