@@ -131,11 +131,11 @@ def test_bad_input(X, options, message):
 def test_log1p_beats_poisson_on_the_log1p_study(reference):
     X = reference("log1p_study")["X"]
     models = {"poisson": cf.PoissonNMF(4), "log1p": cf.Log1pNMF(4, use_size_factors=False)}
-    # The peers' range is of plain log-probabilities, and ten masks score every entry once.
-    plain = cf.compare(X, models, n_masks=10, safeguard=1e-12).table.loc["poisson"]
-    assert 0.016 <= -plain["delta"] <= 0.024
-    guarded = cf.compare(X, models).table.loc["poisson"]
-    assert -guarded["delta"] > 3 * guarded["delta_se"]
+    # Ten masks score every entry once.
+    for seed in 0, 1:
+        poisson = cf.compare(X, models, n_masks=10, random_state=seed).table.loc["poisson"]
+        assert 0.016 <= -poisson["delta"] <= 0.024
+        assert -poisson["delta"] > 3 * poisson["delta_se"]
 
 
 def test_held_out_counts_choose_the_pseudocount_of_tuft_cells(shared):
