@@ -32,6 +32,8 @@ _SLOPE_PRECISION = 1.0
 _MOST_STEPS, _SWEEPS = 40, 24
 # Stop once all but this share of the features gain less than this much log-likelihood in a step.
 _STRAGGLERS, _TOLERANCE = 1e-3, 0.01
+# Where a pass visits every zero, so small a share of unsettled features goes on by itself.
+_FEW = 0.25
 _NUMBERS_AT_ONCE, _LEAST_FEATURES = 1 << 18, 256
 
 
@@ -90,7 +92,7 @@ class Regression(ABC):
 
     def fitted(self, dispersion: np.ndarray) -> Iterator[Coefficients]:
         """The coefficients, with their covariance under each feature's variance μ + φμ²."""
-        placed, sums = self._solved()
+        placed, sums = self._solved(*self._start())
         coefficients, backend = placed.columns.factors, cast(CpuBackend, self.passes.backend)
         extra = self.passes.column_derivatives(self.overdispersion, placed)
         size, rank = coefficients.shape[1], len(self.screen.centre)
@@ -106,9 +108,8 @@ class Regression(ABC):
             covariance = influence @ curvature @ influence.mT
             yield Coefficients(features, coefficients[span, :rank], covariance)
 
-    def _solved(self) -> tuple[Placed, Sums]:
+    def _solved(self, regressors: np.ndarray, best: np.ndarray) -> tuple[Placed, Sums]:
         """Newton's method, in which a feature whose loss rises goes back for a shorter step."""
-        regressors, best = self._start()
         rule, multipliers = self._rule(best.shape[1]), self.screen.baseline.columns.multipliers
         columns = Columns(
             best, None, None if multipliers is None else multipliers[:, self.features]
@@ -124,6 +125,14 @@ class Regression(ABC):
             moving = ~(np.abs(least - loss) <= _TOLERANCE)
             best, least = np.where(better, trial, best), np.where(better[:, 0], loss, least)
             if moving.mean() <= _STRAGGLERS:
+                break
+            if moving.mean() <= _FEW and not self.likelihood.sparse:
+                passes = self.passes.with_matrix(
+                    self.passes.matrix.take_columns(moving.nonzero()[0])
+                )
+                rest = replace(self, passes=passes, features=self.features[moving])
+                best[moving] = rest._solved(regressors, best[moving])[0].columns.factors
+                better[moving] = False
                 break
             step = np.where(better, self._step(sums, trial, rule), step)
             length = np.where(better, np.minimum(2 * length, 1), length / 3)
