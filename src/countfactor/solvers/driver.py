@@ -9,6 +9,7 @@ from typing import Generic, Protocol, Self, TypeVar
 WINDOW = 8
 # A path has levelled off, and a detour is worth its cost, by this looser rule.
 _LEVEL_WINDOW, _LEVEL_TOL = 3, 1e-5
+_MOST_MOMENTUM = 0.99
 
 
 class Scored(Protocol):
@@ -29,7 +30,12 @@ class Pace:
     # The share of the proposed step to take. It falls below 1 only when a plain step failed.
     length: float = 1.0
     planned: float = 0.7
-    ceiling: float = 0.99
+    ceiling: float = _MOST_MOMENTUM
+
+    @property
+    def is_bold(self) -> bool:
+        """Whether no push has failed lately."""
+        return self.ceiling == _MOST_MOMENTUM
 
     def after_success(self) -> Self:
         if self.length < 1:
@@ -37,7 +43,7 @@ class Pace:
         if not self.momentum:
             return replace(self, momentum=self.planned)
         planned = min(self.ceiling, 1.1 * self.planned)
-        return type(self)(planned, 1.0, planned, min(0.99, 1.05 * self.ceiling))
+        return type(self)(planned, 1.0, planned, min(_MOST_MOMENTUM, 1.05 * self.ceiling))
 
     def after_failure(self) -> Self:
         if self.momentum:

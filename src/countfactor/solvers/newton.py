@@ -42,10 +42,12 @@ class Iterate:
     objective: float
     # The pass that finds the objective also finds the rows' next step, so it is kept.
     proposed_rows: PerBlock
-    # The last rows, led part of the way to their proposal. Its change gives the next push.
+    # The proposal that the rows were pushed on from. Its change gives the next push.
     plain_rows: PerBlock
     nuisance_losses: tuple[float, ...]
     steps: int = 0
+    # The rows that made that proposal, if an iteration has been taken.
+    earlier_rows: PerBlock | None = None
 
 
 Detour = Callable[[Iterate], Iterate] | None
@@ -76,14 +78,15 @@ class Newton:
         rows, plain, rule = state.placed.rows, state.proposed_rows, self.row_rule
         if pace.length < 1:
             plain = runner.map(_shortened, rows, plain, length=pace.length)
-        led = runner.map(_shortened, rows, plain, length=_LEAD)
-        rows = runner.map(_pushed, rows, plain, led, state.plain_rows, pace=pace, rule=rule)
+        before = state.earlier_rows or rows, state.plain_rows
+        rows = runner.map(_pushed, rows, plain, *before, pace=pace, rule=rule)
         proposed = passes.column_step(self.likelihood, Placed(rows, columns), self.column_rule)
         if self.likelihood.reach < np.inf:
             spread = reduce(np.maximum, runner.gather(runner.map(_spread, rows)))
             proposed = within_reach(columns.factors, proposed, spread, self.likelihood.reach)
         columns = replace(columns, factors=_between(columns.factors, proposed, pace.length))
-        return self.finished(state, Placed(rows, columns), led, pace)
+        found = self.finished(state, Placed(rows, columns), plain, pace)
+        return replace(found, earlier_rows=state.placed.rows)
 
     def finished(self, state: Iterate, placed: Placed, plain: PerBlock, pace: Pace) -> Iterate:
         """End the iteration that began at `state`, given its new factors."""
@@ -185,17 +188,20 @@ def _moved(side: Side, proposal: Proposal) -> Side:
 
 
 def _pushed(
-    side: Side, plain: Proposal, led: Proposal, led_before: Proposal, pace: Pace, rule: StepRule
+    side: Side, plain: Proposal, earlier: Side, previous: Proposal, pace: Pace, rule: StepRule
 ) -> Side:
-    """y + stride·g + momentum·Δ(y + lead·g), for rows y whose Newton step is g.
+    """Nesterov's push or, at a bold pace, y + stride·g + momentum·Δ(y + lead·g) for the step g.
 
-    A longer stride speeds up the slow directions. A shorter lead keeps the fast ones stable: at
-    full momentum, an error that a plain step would remove falls by √(1 − lead) in an iteration.
+    A longer stride speeds up the slow directions, and a shorter lead keeps the fast ones stable.
+    An error in those then falls only by √(1 − lead) in an iteration, which slows an easy fit.
     """
     if not pace.momentum:
         return _moved(side, plain)
-    push = _change(led_before[1], led[1], pace.momentum)
-    push += _change(side.factors, plain[1], _STRIDE - 1)
+    push = _change(previous[1], plain[1], pace.momentum)
+    if pace.is_bold:
+        lag = pace.momentum * (1 - _LEAD)
+        push += _change(side.factors, plain[1], _STRIDE - 1 - lag)
+        push += _change(earlier.factors, previous[1], lag)
     factors = _shifted(plain[1], push, positive=rule.floor > -np.inf)
     return replace(side, factors=np.maximum(factors, rule.floor, out=factors))
 
