@@ -126,8 +126,8 @@ def group(calls_of, case, only):
     row("Call", "seconds", "peak MB")
     for name, call in calls_of(case):
         if only in name:
-            peak = peak_bytes(call)
-            row(name, f"{timed(call)[0]:.3f}", f"{peak / 1e6:.0f}")
+            call()  # Compiles or loads its kernels.
+            row(name, f"{timed(call)[0]:.3f}", f"{peak_bytes(call) / 1e6:.0f}")
 
 
 def python(*arguments, **environment):
