@@ -62,7 +62,9 @@ def call(name: str, value: Any) -> str:
         if parameter.name != "self"
     ]
     bare = signature.replace(parameters=parameters, return_annotation=signature.empty)
-    return f"```python\n{textwrap.fill(f'{name}{bare}', 100, subsequent_indent='    ')}\n```"
+    # Double quotes, as the formatter wants them in Markdown too.
+    text = textwrap.fill(f"{name}{bare}".replace("'", '"'), 100, subsequent_indent="    ")
+    return f"```python\n{text}\n```"
 
 
 def prose(value: Any) -> str:
