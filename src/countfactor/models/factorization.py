@@ -19,6 +19,7 @@ from countfactor.checks import require_integer, require_number
 from countfactor.data.containers import as_matrix
 from countfactor.data.matrix import Matrix
 from countfactor.data.memory_limit import require_room_for_factors
+from countfactor.data.pieces import PIECE_ENTRIES, runs_of_equal_cost
 from countfactor.models.arguments import Start, checked_start, positions
 from countfactor.models.feature_matching import match_features, text_names
 from countfactor.models.observations import Observations
@@ -159,8 +160,11 @@ class Factorization(
         check_is_fitted(self)
         rows = positions("rows", rows, len(self.embedding_), self.sample_names_)
         columns = positions("columns", columns, self.n_features_in_, self._feature_names)
-        eta = self.embedding_[rows] @ self.components_[:, columns]
-        return self._mean(eta, rows[:, None], columns[None, :])
+        means = self.embedding_[rows] @ self.components_[:, columns]
+        # A few rows at a time, so that the link's temporaries stay small.
+        for run in runs_of_equal_cost(np.arange(len(rows) + 1) * len(columns), PIECE_ENTRIES):
+            means[run] = self._mean(means[run], rows[run, None], columns[None, :])
+        return means
 
     def expected_at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """The fitted means of the entries (rows[t], columns[t])."""
