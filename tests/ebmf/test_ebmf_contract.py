@@ -7,6 +7,7 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import check_estimator
+from untidy import flawed
 
 import countfactor as cf
 from countfactor.data import pieces
@@ -72,18 +73,11 @@ def test_the_unit_of_the_data_does_not_matter(scale):
 @each_structure
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-@pytest.mark.parametrize("flaw", ["empty", "constant", "enormous", "missing", "row", "column"])
+@pytest.mark.parametrize(
+    "flaw", ["empty", "constant column", "enormous", "missing", "one row", "one column"]
+)
 def test_untidy_input_fits(kind, variance, flaw):
-    untidy = {"row": X[:1], "column": X[:, :1]}.get(flaw, X[:20, :15]).copy()
-    match flaw:
-        case "empty":
-            untidy[4], untidy[:, 9] = 0, 0
-        case "constant":
-            untidy[:, 9] = 3
-        case "enormous":
-            untidy[4, 9] = 1e12
-        case "missing":
-            untidy[4], untidy[:, 9] = np.nan, np.nan
+    untidy = flawed(X[:20, :15], flaw)
     model = kind(3, variance=variance, max_iter=15).fit(untidy)
     outputs = model.embedding_, model.components_sd_, model.embedding_lfsr_, model.expected()
     assert all(np.isfinite(output).all() for output in (*outputs, model.transform(untidy)))

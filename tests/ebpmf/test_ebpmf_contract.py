@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from scipy import sparse, stats
 from sklearn.utils.estimator_checks import check_estimator
+from untidy import flawed
 
 import countfactor as cf
 
@@ -94,20 +95,7 @@ def test_batches_known_and_new():
     "flaw", ["empty", "enormous", "missing", "rank", "one row", "one count", "tiny", "constant"]
 )
 def test_untidy_input_fits(make, prune, flaw):
-    untidy = X[:1].copy() if flaw == "one row" else X[:20, :30].copy()
-    match flaw:
-        case "empty":
-            untidy[4], untidy[:, 9] = 0, 0
-        case "enormous":
-            untidy[4, 9] = 1e12
-        case "missing":
-            untidy[4], untidy[:, 9] = np.nan, np.nan
-        case "one count":
-            untidy[:], untidy[3, 3] = 0, 1
-        case "tiny":
-            untidy *= 1e-6
-        case "constant":
-            untidy[:] = 3
+    untidy = flawed(X[:20, :30], flaw)
     model = make(22 if flaw == "rank" else 3, prune=prune, max_iter=30).fit(untidy)
     outputs = model.embedding_, model.components_sd_, model.transform(untidy), model.expected()
     assert all(np.isfinite(output).all() for output in (*outputs, model.history_.objective))

@@ -10,6 +10,7 @@ from dense_models import MODELS, VARIANTS, counts, log_likelihood, log_probabili
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import estimator_checks
+from untidy import flawed
 
 import countfactor as cf
 
@@ -128,18 +129,11 @@ def test_expected_takes_positions_masks_and_names():
 
 @each_variant
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize("flaw", ["empty", "constant", "enormous", "missing", "rank", "one row"])
+@pytest.mark.parametrize(
+    "flaw", ["empty", "constant column", "enormous", "missing", "rank", "one row"]
+)
 def test_untidy_input_fits(make, flaw):
-    untidy = X[:1].copy() if flaw == "one row" else X[:30, :40].copy()
-    match flaw:
-        case "empty":
-            untidy[4], untidy[:, 9] = 0, 0
-        case "constant":
-            untidy[:, 9] = 3
-        case "enormous":
-            untidy[4, 9] = 1e12
-        case "missing":
-            untidy[4], untidy[:, 9] = np.nan, np.nan
+    untidy = flawed(X[:30, :40], flaw)
     model = make(35 if flaw == "rank" else 3, max_iter=60).fit(untidy)
     assert_finite(model, untidy)
     assert model.history_.objective.is_monotonic_increasing
