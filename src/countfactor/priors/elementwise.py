@@ -54,15 +54,21 @@ def _apply(
 ) -> np.ndarray:
     kernel, n_results = _compile(formula, len(vectors), len(scalars), summed)
     n = len(vectors[0])
-    if any(np.shape(vector) != (n,) for vector in vectors):
-        raise ValueError(f"Expected vectors of one length, not {[*map(np.shape, vectors)]}.")
-    if n < _LANES:
-        vectors = [np.concatenate([vector, np.ones(_LANES - n)]) for vector in vectors]
-    ready = [np.require(vector, np.float64, ["C", "W"]) for vector in vectors]
+    ready = [_loadable(vector, n) for vector in vectors]
     ready += ready[:1] * (len(_Vectors._fields) - len(ready))
     out = np.zeros((n_results, 1)) if summed else np.empty((n_results, max(n, _LANES)))
     kernel(_Vectors(*ready), np.array(scalars, np.float64), n, out)
     return out
+
+
+def _loadable(vector: np.ndarray, n: int) -> np.ndarray:
+    """Contiguous, at least a register long, and writeable, for which the kernel is compiled."""
+    vector = np.asarray(vector, np.float64, "C")
+    if vector.shape != (n,):
+        raise ValueError(f"Expected vectors of length {n}, not one of shape {vector.shape}.")
+    if n < _LANES:
+        return np.concatenate([vector, np.ones(_LANES - n)])
+    return vector if vector.flags.writeable else vector.copy()
 
 
 @cache

@@ -1,7 +1,9 @@
 """The contract between a prior and the models that use it."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields, replace
+from functools import cache
 from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 import numpy as np
@@ -104,7 +106,7 @@ class Prior(ABC, Generic[P]):
 
     @property
     def parameters(self) -> dict[str, Any]:
-        return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "fixed"}
+        return {name: getattr(self, name) for name in _parameter_names(type(self))}
 
     @property
     def fitted(self) -> bool:
@@ -150,6 +152,8 @@ class Prior(ABC, Generic[P]):
             raise ValueError(f"{self!r} gives no posterior until it is fitted; call `solve`.")
 
     def _immutable(self, name: str, value: Any) -> float | np.ndarray:
+        if isinstance(value, float) and math.isfinite(value):
+            return float(value)
         array = np.array(value)
         self._require(name, array.dtype.kind in "fiu" and np.isfinite(array).all(), "finite")
         if array.ndim == 0:
@@ -157,6 +161,11 @@ class Prior(ABC, Generic[P]):
         array = array.astype(np.float64)
         array.flags.writeable = False
         return array
+
+
+@cache
+def _parameter_names(family: Any) -> tuple[str, ...]:
+    return tuple(field.name for field in fields(family) if field.name != "fixed")
 
 
 def paired(x: np.ndarray, s: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:

@@ -1,9 +1,11 @@
 """Newton ascent in a few bounded coordinates, which never accepts a worse point."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dsyev
 
 # Coordinates are logarithms, so this is a factor of e³ in a parameter.
 _LONGEST_STEP = 3.0
@@ -42,17 +44,19 @@ def _direction(point: Point, lower: np.ndarray, upper: np.ndarray) -> tuple[np.n
     """The Newton step with curvatures taken in absolute value, and whether all were negative."""
     at_lower, at_upper = point.at <= lower, point.at >= upper
     free = ~(at_lower & (point.gradient <= 0) | at_upper & (point.gradient >= 0))
-    while free.any() and np.isfinite(point.hessian).all():
-        curvatures, axes = np.linalg.eigh(-point.hessian[free][:, free])
-        slopes = point.gradient[free] @ axes
+    step = np.zeros(free.size)
+    while (kept := free.nonzero()[0]).size and math.isfinite(point.hessian.sum()):
+        # LAPACK is called directly, since NumPy's checks take many times as long at this size.
+        curvatures, axes, _ = dsyev(-point.hessian[kept[:, None], kept])
+        slopes = point.gradient[kept] @ axes
         damped = np.maximum(np.abs(curvatures), np.abs(slopes) / _LONGEST_STEP + 1e-300)
-        step = np.zeros(free.size)
-        step[free] = axes @ (slopes / damped)
+        step[kept] = axes @ (slopes / damped)
         blocked = at_lower & (step < 0) | at_upper & (step > 0)
-        if not blocked.any():
+        if not np.count_nonzero(blocked):
             return step, bool(curvatures[0] > 0)
         free &= ~blocked
-    return np.zeros(free.size), True
+        step[:] = 0
+    return step, True
 
 
 def _search(
