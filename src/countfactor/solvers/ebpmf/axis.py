@@ -1,6 +1,6 @@
 """The two passes that a side needs: the allocation of its counts, and its exposure."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -10,7 +10,7 @@ from countfactor.backends.formula import Formula, Values, away_from_zero
 from countfactor.backends.interface import Backend, Side
 from countfactor.data.block import Block
 from countfactor.data.matrix import Matrix
-from countfactor.data.spread import PerRow, RowStore, rowwise, summed, totals
+from countfactor.data.spread import PerRow, RowStore, rowwise, summed
 from countfactor.likelihoods.poisson import Allocation, Exposure
 from countfactor.solvers.ebpmf.beliefs import Beliefs
 from countfactor.solvers.parameters import Columns, Parameters, Placed, convert
@@ -29,6 +29,14 @@ class AuditedAllocation(Allocation):
     def terms(self, x: Values, eta: Values, scale: Values, dispersion: Values) -> tuple:
         value, slope = super().terms(x, eta, scale, dispersion)
         return value, np.where(eta < away_from_zero(eta), x, 0.0), slope
+
+
+@dataclass(frozen=True)
+class Quotients(Allocation):
+    """Only the gradient is used."""
+
+    def terms(self, x: Values, eta: Values, scale: Values, dispersion: Values) -> tuple:
+        return x, x / away_from_zero(eta)
 
 
 class Shares(NamedTuple):
@@ -71,17 +79,21 @@ class Axis:
 
     def share(self, own: PerRow, other: PerRow, null: PerRow | None = None) -> Shares:
         """For B = own · other, each lines × factors."""
-        sums = self._added(self.by_block(_sums, AuditedAllocation(), own, other, results=2))
-        return Shares(*rowwise(_shares, own, *sums, null, results=3))
+        sums, gradient = self._by_line(_sums, AuditedAllocation(), own, other, results=2)
+        return Shares(sums.T[0], sums.T[1], rowwise(_counts, own, gradient, null))
+
+    def counts(self, own: PerRow, other: PerRow, null: PerRow | None = None) -> PerRow:
+        """`share` without the logarithms."""
+        gradient = self._by_line(_sums, Quotients(), own, other)[1]
+        return rowwise(_counts, own, gradient, null)
 
     def exposure(self, other_mean: PerRow) -> PerRow:
         """The other side's means, summed over each line's observed entries."""
         full = self._full_exposure(other_mean)
         if not (self.passes.matrix.summary.weighted or self.multipliers is not None):
-            if self.of_rows:
-                return self.by_block(_for_each_line, full)
-            return _for_each_line(self, full)
-        (exposure,) = self._added([self.by_block(_weighted_exposure, other_mean)])
+            return self._by_line(_for_each_line, full)
+        rank = len(other_mean if self.of_rows else full)
+        exposure = self._by_line(_weighted_exposure, other_mean, rank)
         # Missing entries are subtracted from the sum over all, which leaves its rounding.
         return exposure * (exposure > 1e-12 * full)
 
@@ -112,9 +124,11 @@ class Axis:
         full = summed(np.sum, other_mean, 1)[:, None]
         return full if self.sizes is None else full * self.sizes
 
-    def _added(self, by_block: Sequence[PerRow]) -> Sequence[PerRow]:
-        """A row's sums are within its block, and a column's add over the blocks."""
-        return by_block if self.of_rows else totals(*by_block)
+    def _by_line(self, work: Callable[..., Any], *arguments: Any, results: int = 0) -> Any:
+        """A row's sums lie within its block, while a column's need the whole matrix."""
+        if self.of_rows:
+            return self.by_block(work, *arguments, results=results)
+        return work(self, *arguments)
 
 
 def _over_block(block: Block, backend: Backend, batch: int) -> Passes:
@@ -122,25 +136,23 @@ def _over_block(block: Block, backend: Backend, batch: int) -> Passes:
     return Passes(Matrix(shape, [block], [np.arange(shape[0])]), backend, np.full(shape[0], batch))
 
 
-def _sums(axis: Axis, formula: Formula, own: np.ndarray, other: np.ndarray) -> tuple[Any, Any]:
+def _sums(axis: Axis, formula: Formula, own: PerRow, other: PerRow) -> tuple[Any, Any]:
     sums = axis.passes.row_sums if axis.of_rows else axis.passes.column_sums
     return sums(formula, axis.place(own, other), order=1)
 
 
-def _shares(
-    own: np.ndarray, sums: np.ndarray, gradient: np.ndarray, null: np.ndarray | None
-) -> tuple[np.ndarray, ...]:
+def _counts(own: np.ndarray, gradient: np.ndarray, null: np.ndarray | None) -> np.ndarray:
     counts = np.ascontiguousarray((own * gradient).T, dtype=np.float64)
     np.maximum(counts, _LEAST_COUNT * counts.any(axis=0), out=counts)
     if null is not None:
         np.copyto(counts, 0.0, where=null)
-    return sums[:, 0], sums[:, 1], counts
+    return counts
 
 
 def _for_each_line(axis: Axis, full: np.ndarray) -> np.ndarray:
     return np.broadcast_to(full, (len(full), axis.n_lines)).copy()
 
 
-def _weighted_exposure(axis: Axis, other_mean: np.ndarray) -> np.ndarray:
-    own, other = np.ones((axis.n_lines, len(other_mean))), np.ascontiguousarray(other_mean.T)
+def _weighted_exposure(axis: Axis, other_mean: PerRow, rank: int) -> np.ndarray:
+    own, other = np.ones((axis.n_lines, rank)), rowwise(np.ascontiguousarray, other_mean.T)
     return np.ascontiguousarray(_sums(axis, Exposure(), own, other)[1].T)

@@ -50,7 +50,7 @@ def leapt_counts(axis: Axis, own: Beliefs, other: Beliefs, sweeps: int = 6) -> P
     else:
         proposed = _stepped_columns(axis, current, facing, invented, rule)
     usable = (current >= _LEAST_SHARE) & (proposed < 1 / _LEAST_SHARE)
-    return axis.share(rowwise(np.where, usable, proposed, current), facing, own.null).counts
+    return axis.counts(rowwise(np.where, usable, proposed, current), facing, own.null)
 
 
 def _stepped_rows(
@@ -77,15 +77,22 @@ def _invented(
     They match the slope of h, which is counts / G, and its curvature where that is positive:
     (1/ψ′(α) − counts) / G² for a gamma posterior of shape α.
     """
-    geometric = geometric.T
+    (lines, rank), dtype = geometric.shape, geometric.dtype
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        shape = (mean * mean / variance).astype(dtype)
+    counts, geometric = counts.astype(dtype), np.ascontiguousarray(geometric.T)
     stiffest = _STIFFEST * (1 + counts.sum(axis=0))
-    with np.errstate(divide="ignore", invalid="ignore"):
-        shape = np.fmin(mean**2 / variance, stiffest)
-    inverse_trigamma = shape * shape * (shape + 0.5) / (shape * (shape + 1) + 0.5)
+    shape = np.fmin(shape, stiffest)
+    inverse_trigamma = shape * (1 - (0.5 * shape + 0.5) / (shape * (shape + 1) + 0.5))
     barrier = np.maximum(inverse_trigamma - counts, 0)
-    moves = geometric >= _LEAST_SHARE
-    price = np.where(moves, counts + barrier, stiffest) / np.maximum(geometric, _LEAST_SHARE)
-    return np.ascontiguousarray(np.concatenate([barrier * moves, -price]).T, geometric.dtype)
+    # The smallest entries are held from both sides. Were a high price to push them down instead,
+    # the step's correction would make the other entries answer to it.
+    barrier += (geometric < _LEAST_SHARE) * (1 + counts)
+    absent = geometric == 0
+    price = (counts + barrier + absent * stiffest) / (geometric + absent * dtype.type(_LEAST_SHARE))
+    invented = np.empty((lines, 2 * rank), dtype)
+    invented[:, :rank], invented[:, rank:] = (barrier * ~absent).T, -price.T
+    return invented
 
 
 def _pairing(backend: Backend, invented: np.ndarray, own: Side) -> Pairing:

@@ -96,7 +96,7 @@ class Lines:
     def start(self, priors: Priors, point: np.ndarray) -> Solution:
         """From positive point estimates, lines × factors."""
         dtype = self.axis.dtype
-        counts = self.axis.share(point.astype(dtype), self.other.geometric(dtype)).counts
+        counts = self.axis.counts(point.astype(dtype), self.other.geometric(dtype))
         counts = exposed(counts, self.exposure * _uninformed(priors).mean)
         return self.judged(Beliefs.given(priors, counts, self.exposure))
 

@@ -1,7 +1,7 @@
 """Jumps that sweeps cannot make: losing a factor, and making entries null."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,8 @@ class Moves:
 
     sweeps: Sweeps
     newton_at: Callable[[int], Newton]
+    # The merges and drops that failed, as the rank and then the factors.
+    refused: set[tuple[int, ...]] = field(default_factory=set)
 
     def without_vanished(self, fit: Fit) -> Fit:
         """Drop the factors that sweeps have emptied, which changes the ELBO only by rounding."""
@@ -47,14 +49,16 @@ class Moves:
             return fit
         newton = self.newton_at(fit.rank - 1)
         passes = newton.passes
-        candidates = sorted(
-            self._smaller(fit, newton.row_rule.floor),
-            key=lambda candidate: passes.total(Poisson(), passes.place(candidate)),
-        )
-        for candidate in candidates[:_FINALISTS]:
-            start = self.sweeps.start(balanced(newton.run(candidate, _NEWTON_ITERATIONS)))
+        smaller = self._smaller(fit, newton.row_rule.floor)
+        moves = sorted(smaller, key=lambda m: passes.total(Poisson(), passes.place(smaller[m])))
+        # A refit forgets where it began, and the ELBO to beat has only risen since.
+        if moves[0] in self.refused:
+            return fit
+        for move in moves[:_FINALISTS]:
+            start = self.sweeps.start(balanced(newton.run(smaller[move], _NEWTON_ITERATIONS)))
             if (rival := self._chasing(start, fit.objective)).objective >= fit.objective:
                 return rival
+            self.refused.add(move)
             # A factor costs about its divergence. Far beyond that, worse candidates have no hope.
             if fit.objective - rival.objective > _HOPELESS * fit.kl / fit.rank:
                 break
@@ -85,16 +89,14 @@ class Moves:
     def _evaluated(self, fit: Fit, rows: Beliefs, columns: Beliefs) -> Fit:
         return self.sweeps.evaluated(rows, columns, fit.multipliers)
 
-    def _smaller(self, fit: Fit, floor: float) -> Iterator[Parameters]:
-        rows, columns = (
-            np.maximum(fetched(side.mean).T, floor) for side in (fit.rows, fit.columns)
-        )
-        tables = [merged(rows, columns, pair) for pair in merge_candidates(rows, columns, _MERGES)]
+    def _smaller(self, fit: Fit, floor: float) -> dict[tuple[int, ...], Parameters]:
+        rows, columns = (np.maximum(fetched(s.mean).T, floor) for s in (fit.rows, fit.columns))
+        pairs = merge_candidates(rows, columns, _MERGES)
+        tables = {(fit.rank, *pair): merged(rows, columns, pair) for pair in pairs}
         for k in np.argsort(fit.sizes, kind="stable")[:_DROPS]:
-            tables.append((np.delete(rows, k, axis=1), np.delete(columns, k, axis=1)))
+            tables[fit.rank, k] = np.delete(rows, k, axis=1), np.delete(columns, k, axis=1)
         axis = replace(self.sweeps, store=None).axis(fit.multipliers)
-        for pair in tables:
-            yield axis.parameters(*pair).astype(self.sweeps.dtype)
+        return {move: axis.parameters(*pair).astype(axis.dtype) for move, pair in tables.items()}
 
     def _chasing(self, start: Fit, goal: float) -> Fit:
         """Sweep until the goal is passed, or is too far for the present rate of gain."""

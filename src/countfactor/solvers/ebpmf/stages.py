@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import chain, repeat
 
 from countfactor.solvers.driver import Ascent, Schedule, climb
@@ -41,4 +42,14 @@ def ascend(moves: Moves, start: Fit, schedule: Schedule, *, prune: bool) -> Asce
     ascent = moved(ascent, moves.with_first_nulls)
     for _ in range(2):
         ascent = swept(moved(ascent, moves.with_more_nulls), level)
-    return swept(ascent, schedule)
+    ascent = swept(ascent, schedule)
+    # Slow sweeps may since have brought a factor without nulls to where it would gain by them.
+    first_nulls = partial(_if_clearly_better, moves.with_first_nulls)
+    while (spiked := moved(ascent, first_nulls)) is not ascent:
+        ascent = swept(moved(spiked, moves.with_more_nulls), schedule)
+    return ascent
+
+
+def _if_clearly_better(move: Callable[[Fit], Fit], fit: Fit) -> Fit:
+    rival = move(fit)
+    return rival if rival.objective - fit.objective > _LEVEL_TOL * abs(fit.objective) else fit

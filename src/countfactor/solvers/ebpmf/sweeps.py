@@ -70,10 +70,10 @@ class Sweeps:
             rows, columns = rows * ratio, columns / ratio
         axis, rank = self.axis(parameters.columns.multipliers), rows.shape[1]
         rows = rowwise(np.ascontiguousarray, self._put(rows.T).T)
-        counts = axis.across.share(columns, rows).counts
+        counts = axis.across.counts(columns, rows)
         exposure = axis.across.exposure(rowwise(np.asarray, rows.T, np.float64))
         by_column = Beliefs.learnt((self.families[1],) * rank, counts, exposure, self.background)
-        counts, exposure = axis.share(rows, columns).counts, axis.exposure(by_column.mean)
+        counts, exposure = axis.counts(rows, columns), axis.exposure(by_column.mean)
         by_row = Beliefs.learnt((self.families[0],) * rank, counts, exposure)
         return self.evaluated(by_row, by_column, axis.multipliers)
 
