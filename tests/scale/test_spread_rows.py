@@ -19,6 +19,7 @@ from countfactor.data.runner import Runner
 from countfactor.data.spread import RowStore, fetched, rowwise, summed, together
 from countfactor.models import checkpoint, ebpmf
 from countfactor.models.factorization import Factorization
+from countfactor.solvers.ebmf import backfit
 from countfactor.solvers.ebmf.backfit import Backfit
 from countfactor.solvers.ebpmf.sweeps import Sweeps
 from countfactor.solvers.newton import Newton
@@ -62,6 +63,8 @@ def interleaved(matrix):
 @pytest.fixture(autouse=True)
 def any_rows_are_spread(monkeypatch):
     monkeypatch.setattr(spread, "LEAST_ROWS", 1)
+    # Short fits then take both kinds of sweep.
+    monkeypatch.setattr(backfit, "_MANY_SWEEPS", 2)
 
 
 @pytest.fixture

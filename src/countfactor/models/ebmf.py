@@ -1,6 +1,6 @@
 """Empirical Bayes matrix factorization."""
 
-from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,9 +11,9 @@ from countfactor.checks import require_choice, require_number, require_switch
 from countfactor.data.block import Block
 from countfactor.data.entries import Entries
 from countfactor.data.matrix import Matrix
-from countfactor.data.spread import RowStore, fetched
+from countfactor.data.spread import RowStore
 from countfactor.likelihoods.gaussian import Gaussian
-from countfactor.models import ebmf_start
+from countfactor.models import ebmf_results, ebmf_start
 from countfactor.models.arguments import Start
 from countfactor.models.factorization import Factorization
 from countfactor.models.observations import Observations
@@ -21,10 +21,9 @@ from countfactor.solvers.driver import Ascent, Schedule
 from countfactor.solvers.ebmf import baselines
 from countfactor.solvers.ebmf.backfit import Backfit
 from countfactor.solvers.ebmf.noise import STRUCTURES, Noise
-from countfactor.solvers.ebmf.observed import COLUMNS, ROWS, Observed
-from countfactor.solvers.ebmf.projection import Projection, least_row_noise, settled
+from countfactor.solvers.ebmf.observed import ROWS, Observed
 from countfactor.solvers.ebmf.search import Search
-from countfactor.solvers.ebmf.state import Fit, Half, Halves, Vector
+from countfactor.solvers.ebmf.state import Half, Halves
 
 # Fourth powers of the values must neither overflow nor vanish.
 _LEAST_SIZE, _MOST_SIZE = 1e-50, 1e50
@@ -185,45 +184,19 @@ class EBMF(Factorization):
             ebmf_start.require_signs(init, families)
         elif self._starts_from_nmf(not known and data.batch_labels is None):
             start = ebmf_start.nmf_start(data, data.normal_values, len(known), most, rng)
-        backfit, fit = (
-            data.backfit,
-            ebmf_start.started(data.backfit, data, families, known, start, rng),
-        )
+        backfit = data.backfit
+        fit = ebmf_start.started(backfit, data, families, known, start, rng)
         if RowStore.suits(data.matrix):
             backfit, fit = backfit.spread(fit)
         # A start that the user chose gains no factors.
-        most = _count(data.batch_labels) + most if init is None else 0
+        most = ebmf_results.batch_count(data.batch_labels) + most if init is None else 0
         search = Search(backfit, families, most, self.prune, self.backfit, rng)
         return search.run(fit, schedule)
 
     def _results(self, data: Any, ascent: Ascent, *, reorder: bool) -> dict[str, Any]:
-        batches, best = _count(data.batch_labels), ascent.best
-        fit = Fit(tuple(half.moved(fetched) for half in best.halves), best.objective)
-        if reorder:
-            sizes = _sizes(data.backfit.data, fit)
-            free = [k for k in range(fit.rank) if not fit.is_pinned(k)]
-            ranked = iter(sorted(free, key=lambda k: -sizes[k]))
-            order = [k if fit.is_pinned(k) else next(ranked) for k in range(fit.rank)]
-            fit = replace(fit.take(order), objective=fit.objective)
-        fit = settled(data.backfit, fit)
-        rows, columns = (half.take(range(batches, fit.rank)) for half in fit.halves)
-        levels = fit.halves[COLUMNS].take(range(batches))
-        sizes, noise = _sizes(data.backfit.data, fit), rows.noise.sum() * columns.noise.sum()
-        return {
-            "objective": fit.objective,
-            "elbo_": fit.objective,
-            **{f"embedding{name}_": t.T.copy() for name, t in _tables(rows).items()},
-            **{f"components{name}_": t for name, t in _tables(columns).items()},
-            "embedding_priors_": tuple(map(_prior_of, rows.vectors)),
-            "components_priors_": tuple(map(_prior_of, columns.vectors)),
-            "sample_variance_": rows.noise,
-            "feature_variance_": columns.noise,
-            "least_sample_variance_": least_row_noise(data.backfit, fit),
-            "min_sd_": self._least_sd(data),
-            "explained_variance_ratio_": sizes[batches:] / (sizes.sum() + noise),
-            "batch_baselines_": levels.means if batches else None,
-            "batch_baselines_sd_": _tables(levels)["_sd"] if batches else None,
-        }
+        batches = ebmf_results.batch_count(data.batch_labels)
+        results = ebmf_results.attributes(data.backfit, ascent.best, batches, reorder=reorder)
+        return results | {"min_sd_": self._least_sd(data)}
 
     def _embed(self, data: Observations, features: np.ndarray) -> np.ndarray:
         rows = self._projected(data, features)[1][ROWS]
@@ -236,30 +209,9 @@ class EBMF(Factorization):
         return Backfit(observed, Noise("both", np.zeros(1))).evaluated(points).objective
 
     def _projected(self, data: Observations, features: np.ndarray) -> tuple[Observed, Halves]:
-        """Rows of no fitted batch begin from the mean baseline, and new batches then move it."""
         values, gain = self._normal_values(data, fitted=True)
-        observed, n = Observed.of(values, data.passes.backend, gain), values.shape[0]
-        batches, codes = _count(self.batch_labels_), data.passes.batches
-        vectors = [Vector.guess(np.zeros(n), prior) for prior in self.embedding_priors_]
-        tables = [*zip(self.components_, self.components_sd_, strict=True)]
-        if self.batch_codes_ is not None:
-            tables += zip(self.batch_baselines_, self.batch_baselines_sd_, strict=True)
-            shares = np.bincount(self.batch_codes_, minlength=batches) / len(self.batch_codes_)
-            labelled = np.full(n, batches) if codes is None else codes
-            for batch, share in enumerate(shares):
-                vectors += [baselines.given(np.where(labelled < batches, labelled == batch, share))]
-        frozen = (Vector(mean[features], sd[features] ** 2, None, 0.0) for mean, sd in tables)
-        columns = Half(tuple(frozen), self.feature_variance_[features])
-        new = range(batches, _count(data.batch_labels))
-        marks = [] if codes is None else baselines.marked(codes, new)
-        least, usual = self.least_sample_variance_, float(np.median(self.sample_variance_))
-
-        def solved(halves: Halves) -> Half:
-            rows, columns = halves
-            return Projection(observed, columns, rows.vectors, least, usual).solved()
-
-        rows = Half(tuple(vectors), np.ones(n))
-        return observed, baselines.with_new_batches(observed, (rows, columns), marks, solved)
+        observed = Observed.of(values, data.passes.backend, gain)
+        return observed, ebmf_results.projected(self, observed, data, features)
 
     def _mean(self, eta: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         centre = self._centre(eta, rows, columns)
@@ -272,31 +224,6 @@ class EBMF(Factorization):
 
     def _variance_at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         return self.sample_variance_[rows] * self.feature_variance_[columns]
-
-
-def _count(labels: Any) -> int:
-    return 0 if labels is None else len(labels)
-
-
-def _sizes(data: Observed, fit: Fit) -> np.ndarray:
-    """Each factor's expected sum of squares."""
-    pairs = map(fit.factor, range(fit.rank))
-    return np.array([(data.row_gain @ a.second_moment) * b.second_moment.sum() for a, b in pairs])
-
-
-def _tables(half: Half) -> dict[str, np.ndarray]:
-    return {
-        "": half.means,
-        "_sd": np.sqrt(half.table([vector.variance for vector in half.vectors])),
-        "_lfsr": half.table([vector.lfsr() for vector in half.vectors]),
-    }
-
-
-def _prior_of(vector: Vector) -> Any:
-    """Values that were all given stand for a normal prior with their moments."""
-    if vector.is_given:
-        return priors.Normal(mode=float(vector.mean.mean()), scale=float(vector.mean.std()))
-    return vector.prior
 
 
 def _divided(block: Block, sizes: np.ndarray) -> Entries:

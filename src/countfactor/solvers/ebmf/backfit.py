@@ -5,17 +5,22 @@ problem. All of L is updated before any of F, so one product with the data serve
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
 
 from countfactor.data.spread import PerRow, RowStore, rowwise, totals
 from countfactor.solvers.driver import Pace
+from countfactor.solvers.ebmf import leaps
 from countfactor.solvers.ebmf.coupling import Coupling, normal_means, overlap
 from countfactor.solvers.ebmf.noise import Noise
 from countfactor.solvers.ebmf.observed import ROWS, Observed
 from countfactor.solvers.ebmf.state import Fit, Half, Halves, Vector, replaced
+
+# Sweeps crawl where the data leave the priors little say. Newton steps then repay their cost, and
+# they stay stable with a momentum that is this many times nearer to 1.
+_STRONG_SIGNAL, _MANY_SWEEPS, _BOLDNESS = 10.0, 50, 5.0
 
 
 @dataclass(frozen=True)
@@ -43,25 +48,35 @@ class Backfit:
     def advance(self, fit: Fit, pace: Pace, settled: Fit | None = None) -> Fit:
         """Push the means on and sweep. The factors of `settled` come first and stay as they are."""
         halves, first = fit.halves, settled.rank if settled else 0
+        anchors = None
         if pace.momentum and fit.previous:
+            momentum = pace.momentum
+            crawls = fit.signal > _STRONG_SIGNAL or fit.sweeps >= _MANY_SWEEPS
+            if crawls and not settled and leaps.affordable(self.data, fit.rank):
+                anchors, momentum = halves, 1 - (1 - momentum) / _BOLDNESS
             pairs = zip(halves, fit.previous, strict=True)
-            halves = tuple(_pushed(*pair, pace.momentum, first) for pair in pairs)
-        return replace(self.sweep(halves, settled), previous=fit.halves)
+            halves = tuple(_pushed(*pair, momentum, first) for pair in pairs)
+        swept = self.sweep(halves, settled, anchors)
+        return replace(swept, previous=fit.halves, sweeps=fit.sweeps + 1)
 
-    def sweep(self, halves: Halves, settled: Fit | None = None) -> Fit:
+    def sweep(
+        self, halves: Halves, settled: Fit | None = None, anchors: Halves | None = None
+    ) -> Fit:
+        """With `anchors`, each side's update begins with a Newton step from those posteriors."""
         last, first = self.noise.axis, settled.rank if settled else 0
+        visited = partial(visit, self.data, anchors=anchors)
         if self.noise.varies(1 - last) and not settled:
-            halves, explained = visit(self.data, halves, 1 - last)
+            halves, explained = visited(halves, 1 - last)
             residuals = self._squares(halves, 1 - last) - explained
             halves = self._with_best_noise(halves, 1 - last, residuals)
         else:
             vectors = halves[1 - last].vectors
             free = (k for k in range(first, len(vectors)) if not vectors[k].is_given)
-            halves, _ = visit(self.data, halves, 1 - last, next(free, len(vectors)))
-        halves, explained = visit(self.data, halves, last, first)
+            halves, _ = visited(halves, 1 - last, next(free, len(vectors)))
+        halves, explained = visited(halves, last, first)
         before = settled.residuals if settled else self._squares(halves, last)
         residuals = before - explained
-        return self._scored(self._with_best_noise(halves, last, residuals), residuals)
+        return self._scored(self._with_best_noise(halves, last, residuals), residuals, explained)
 
     def with_noise_for(self, guess: Fit, settled: Fit) -> Fit:
         """Take what new factors explain out of the noise, which would else shrink them away."""
@@ -76,14 +91,15 @@ class Backfit:
             halves = self._with_best_noise(halves, last, residuals)
         return self._scored(halves, residuals)
 
-    def _scored(self, halves: Halves, residuals: PerRow) -> Fit:
+    def _scored(self, halves: Halves, residuals: PerRow, explained: PerRow = 0.0) -> Fit:
         terms = [c * np.log(half.noise) for c, half in zip(self.data.counts, halves, strict=True)]
-        terms.append(np.maximum(residuals, 0) / halves[self.noise.axis].noise)
+        terms += [s / halves[self.noise.axis].noise for s in (np.maximum(residuals, 0), explained)]
         shares = (vector.kl for half in halves for vector in half.vectors)
-        rows, columns, squares, *kls = totals(*(rowwise(np.sum, t) for t in terms), *shares)
+        rows, columns, squares, signal, *kls = totals(*(rowwise(np.sum, t) for t in terms), *shares)
         deviance = self.data.total_weight * np.log(2 * np.pi) + (rows + columns) + squares
         elbo = -0.5 * deviance - sum(kls)
-        return Fit(halves, float(elbo) if np.isfinite(elbo) else -np.inf, residuals)
+        objective = float(elbo) if np.isfinite(elbo) else -np.inf
+        return Fit(halves, objective, residuals, signal=float(signal) / self.data.total_weight)
 
     def _with_best_noise(self, halves: Halves, axis: int, residuals: PerRow) -> Halves:
         noise = self.noise.best(axis, residuals, self.data.counts[axis], halves[1 - axis].noise)
@@ -105,17 +121,28 @@ class Backfit:
 
 
 def visit(
-    data: Observed, halves: Halves, axis: int, first: int = 0, *, update: bool = True
+    data: Observed,
+    halves: Halves,
+    axis: int,
+    first: int = 0,
+    *,
+    update: bool = True,
+    anchors: Halves | None = None,
 ) -> tuple[Halves, PerRow]:
     """Update one side's factors from the last back to `first`.
 
     Also returns how much of each line's expected squared residual those factors remove.
     """
-    own, coupling = halves[axis], Coupling(data, axis, halves[1 - axis], first)
+    own, gram = halves[axis], None
+    first = 0 if anchors else first
+    coupling = Coupling(data, axis, halves[1 - axis], first)
     vectors, means, targets = [*own.vectors], own.means, coupling.targets()
     precision, explained = data.gain(axis) / own.noise, 0.0
+    if anchors:
+        gram = coupling.gram()
+        means = leaps.leapt_means(anchors[axis], gram, targets, precision)
     for k in reversed(range(first, len(vectors))):
-        strip, curvature = coupling.strip(k)
+        strip, curvature = coupling.strip(k) if gram is None else (gram[k, :k], gram[k, k])
         # The factors after k have been taken off already, at their new values.
         target = targets[k - first]
         if first:

@@ -10,6 +10,8 @@ from countfactor.data.spread import PerRow, rowwise, totals
 from countfactor.solvers.ebmf.observed import Observed
 from countfactor.solvers.ebmf.state import NEGLIGIBLE, Half
 
+_LEAST_INFORMATION = 1e-150
+
 
 @dataclass(frozen=True)
 class Coupling:
@@ -46,6 +48,11 @@ class Coupling:
         sums = self.data.weighing(self.axis, rowwise(_strip_terms, *terms))
         return rowwise(_filled_strip, sums, partners, full, results=2)
 
+    def gram(self) -> PerRow:
+        """Every strip at once, K × K × lines. A single line stands for all if they agree."""
+        strips = (self.strip(k) for k in range(len(self.other.vectors)))
+        return rowwise(_symmetric, *(part for strip in strips for part in strip))
+
     @cached_property
     def _full_strips(self) -> Sequence[np.ndarray]:
         """Each strip and then its curvature, were every weight 1."""
@@ -56,6 +63,15 @@ class Coupling:
                 for k, vector in enumerate(vectors, self.first)
             )
         )
+
+
+def _symmetric(*parts: np.ndarray) -> np.ndarray:
+    rank = len(parts) // 2
+    gram = np.empty((rank, rank, len(parts[1]) if rank else 1))
+    for k in range(rank):
+        gram[k, :k] = gram[:k, k] = parts[2 * k]
+        gram[k, k] = parts[2 * k + 1]
+    return gram
 
 
 def _full_strip(
@@ -88,6 +104,8 @@ def normal_means(
 ) -> tuple[np.ndarray, np.ndarray]:
     """(x, s) with log N(x; θ, s²) = precision·(target·θ − curvature·θ²/2) + a constant."""
     information = curvature * precision
-    seen = information > 1e-150
+    if information.min(initial=1) > _LEAST_INFORMATION:
+        return target / curvature, 1 / np.sqrt(information)
+    seen = information > _LEAST_INFORMATION
     x = np.divide(target, curvature, out=np.zeros(len(target)), where=seen)
     return x, np.divide(1.0, np.sqrt(information), out=np.full(len(x), np.inf), where=seen)

@@ -93,16 +93,15 @@ class Projection:
     def _quadratics(self, rows: np.ndarray) -> _Quadratics:
         data, rank = self.data.take_rows(rows), len(self.vectors)
         coupling = Coupling(data, ROWS, self.columns)
-        gram = np.zeros((rank, rank, 1 if data.shortfall is None else len(rows)))
         known = np.full((rank, len(rows)), np.nan)
         for k, vector in enumerate(self.vectors):
-            gram[k, :k], gram[k, k] = coupling.strip(k)
-            gram[:k, k] = gram[k, :k]
             if vector.known is not None:
                 known[k] = vector.known[rows]
         squares = data.squares(ROWS, coupling.precision)
         counts = self.data.counts[ROWS][rows]
-        return _Quadratics(squares, coupling.targets(), gram, counts, data.row_gain, known)
+        return _Quadratics(
+            squares, coupling.targets(), coupling.gram(), counts, data.row_gain, known
+        )
 
     def _start(self, problem: _Quadratics) -> Rows:
         """The posterior means under normal priors with the moments of the true ones."""
@@ -147,7 +146,7 @@ class Projection:
             x, s = normal_means(target + curvature * rows.mean[k], curvature, precision)
             if vector.known is not None:
                 s[~np.isnan(known)], vector = np.inf, replace(vector, known=known)
-            solved = vector.with_posterior(vector.prior.posterior(x, s), x, s)
+            solved = vector.conditioned(x, s)
             np.maximum(moved, np.abs(solved.mean - rows.mean[k]) / s, out=moved)
             rows.mean[k], rows.variance[k] = solved.mean, solved.variance
             rows.x[k], rows.s[k] = x, s
@@ -173,7 +172,7 @@ class Projection:
 
     def _half(self, rows: Rows) -> Half:
         vectors = (
-            v if v.is_given else v.with_posterior(v.prior.posterior(x, s), x, s)
+            v if v.is_given else v.conditioned(x, s)
             for v, x, s in zip(self.vectors, rows.x, rows.s, strict=True)
         )
         return Half(tuple(vectors), rows.noise)

@@ -59,7 +59,7 @@ class Search:
             larger = with_another_factor(self.backfit, fit, self.priors, least_gain, self.rng)
             if larger is None:
                 break
-            fit = replace(larger, previous=None)
+            fit = replace(larger, previous=None, sweeps=0)
         return fit
 
     def _pruned(self, fit: Fit) -> Fit:

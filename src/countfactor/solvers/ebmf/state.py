@@ -64,15 +64,18 @@ class Vector:
         informed = self.prior.fitted or summed(np.count_nonzero, s < np.inf)
         prior = self.prior if informed else Normal(scale=0.0)
         if not isinstance(x, Spread):
-            return self.with_posterior(prior.solve(x, s, quick=True), x, s)
+            posterior = prior.solve(x, s, quick=True)
+            return self._holding(posterior.prior, posterior, x, s)
         prior = prior.refitted(x, s, quick=True)
-        posterior = rowwise(prior.posterior, x, s)
+        return self._holding(prior, rowwise(prior.posterior, x, s), x, s)
+
+    def conditioned(self, x: np.ndarray, s: np.ndarray) -> Self:
+        """The same with the prior frozen."""
+        return self._holding(self.prior, self.prior.posterior(x, s), x, s)
+
+    def _holding(self, prior: Any, posterior: Any, x: PerRow, s: PerRow) -> Self:
         mean, variance, kl = rowwise(_moments, posterior, self.known, results=3)
         return type(self)(mean, variance, prior, kl, self.known, (x, s))
-
-    def with_posterior(self, posterior: Any, x: np.ndarray, s: np.ndarray) -> Self:
-        mean, variance, kl = _moments(posterior, self.known)
-        return type(self)(mean, variance, posterior.prior, kl, self.known, (x, s))
 
     def lfsr(self) -> np.ndarray:
         given = (self.mean == 0).astype(np.float64)
@@ -120,6 +123,10 @@ class Fit:
     residuals: PerRow | None = None
     # Where the last sweep began, before any push.
     previous: Halves | None = None
+    # Sweeps since a factor was last added or dropped.
+    sweeps: int = 0
+    # The mean square that the last sweep's factors explain, over the noise variance.
+    signal: float = 0.0
 
     @property
     def rank(self) -> int:
