@@ -62,7 +62,7 @@ def interleaved(matrix):
 
 @pytest.fixture(autouse=True)
 def any_rows_are_spread(monkeypatch):
-    monkeypatch.setattr(spread, "LEAST_ROWS", 1)
+    monkeypatch.setattr(spread, "ROWS_PER_TRIP", 1)
     # Short fits then take both kinds of sweep.
     monkeypatch.setattr(backfit, "_MANY_SWEEPS", 2)
 
@@ -229,5 +229,5 @@ def test_a_sweep_sends_nothing_for_each_row(bytes_of_a_sweep, model, solver):
 
 
 def test_a_few_rows_stay_on_the_client_and_so_travel(bytes_of_a_sweep, monkeypatch):
-    monkeypatch.setattr(spread, "LEAST_ROWS", 50_000)
+    monkeypatch.setattr(spread, "ROWS_PER_TRIP", 50_000)
     assert bytes_of_a_sweep(cf.LogEBMF(2), Backfit, 81) > 2 * 2 * 8 * 40_000

@@ -19,8 +19,8 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from countfactor.data.matrix import Matrix
 from countfactor.data.runner import PerBlock
 
-# With fewer rows, sending them costs less than the round trips that sum over them.
-LEAST_ROWS = 500_000
+# Sending this many rows to the client and back costs about as much as one more round trip.
+ROWS_PER_TRIP = 50_000
 
 # A NumPy array or a `Spread`.
 PerRow: TypeAlias = Any
@@ -143,8 +143,9 @@ class RowStore:
         self._names = map(_Name, count())
 
     @staticmethod
-    def suits(matrix: Matrix) -> bool:
-        return not matrix.runner.resident and matrix.shape[0] >= LEAST_ROWS
+    def suits(matrix: Matrix, trips: int = 1) -> bool:
+        """Whether there are rows enough to repay so many more round trips in a sweep."""
+        return not matrix.runner.resident and matrix.shape[0] >= trips * ROWS_PER_TRIP
 
     def put(self, value: Any) -> Any:
         """Undo `fetched` for an array; anything else stays as it is."""

@@ -27,6 +27,8 @@ from countfactor.solvers.ebmf.state import Half, Halves
 
 # Fourth powers of the values must neither overflow nor vanish.
 _LEAST_SIZE, _MOST_SIZE = 1e-50, 1e50
+# Each factor's prior waits for the one before it, and takes two round trips: this is for ten.
+_TRIPS_FOR_PRIORS = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -186,7 +188,7 @@ class EBMF(Factorization):
             start = ebmf_start.nmf_start(data, data.normal_values, len(known), most, rng)
         backfit = data.backfit
         fit = ebmf_start.started(backfit, data, families, known, start, rng)
-        if RowStore.suits(data.matrix):
+        if RowStore.suits(data.matrix, _TRIPS_FOR_PRIORS):
             backfit, fit = backfit.spread(fit)
         # A start that the user chose gains no factors.
         most = ebmf_results.batch_count(data.batch_labels) + most if init is None else 0

@@ -20,7 +20,7 @@ from countfactor.solvers.ebmf.state import Fit, Half, Halves, Vector, replaced
 
 # Sweeps crawl where the data leave the priors little say. Newton steps then repay their cost, and
 # they stay stable with a momentum that is this many times nearer to 1.
-_STRONG_SIGNAL, _MANY_SWEEPS, _BOLDNESS = 10.0, 50, 5.0
+_STRONG_SIGNAL, _MANY_SWEEPS, _BOLDNESS = 10.0, 50, 25.0
 
 
 @dataclass(frozen=True)
