@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from distributed import Client, LocalCluster
 from scipy import sparse
 
 import countfactor as cf
@@ -10,6 +11,13 @@ COUNT_MODELS = "PoissonNMF Log1pNMF NegativeBinomialNMF GLMPCA GaussianNMF EBPMF
 @pytest.fixture(params=COUNT_MODELS.split())
 def model_class(request):
     return getattr(cf, request.param)
+
+
+@pytest.fixture(scope="module")
+def client():
+    settings = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
+    with LocalCluster(host="127.0.0.1", **settings) as cluster, Client(cluster) as client:
+        yield client
 
 
 @pytest.fixture(scope="session")

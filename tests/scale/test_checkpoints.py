@@ -1,6 +1,8 @@
+import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from scipy import sparse
 
 import countfactor as cf
 from countfactor.models import checkpoint
+from countfactor.storage import read_tree
 
 
 @pytest.fixture
@@ -90,6 +93,29 @@ def test_another_fits_checkpoint_is_refused_and_kept(tmp_path, X):
     (saved,) = tmp_path.iterdir()
     before = saved.read_bytes()
     for rank, counts in (4, X), (3, X[::-1]):
-        with pytest.raises(ValueError, match="other data, settings"):
+        with pytest.raises(ValueError, match="other data or settings"):
             cf.PoissonNMF(rank, checkpoint=tmp_path).fit(counts)
     assert saved.read_bytes() == before
+
+
+RESUMED_BY_THE_FIRST_RELEASE = {
+    "PoissonNMF": -1499.041,
+    "Log1pNMF": -1497.760,
+    "NegativeBinomialNMF": -1499.042,
+    "GLMPCA": -1470.637,
+    "GaussianNMF": -1868.281,
+    "EBPMF": -1675.403,
+    "EBMF": -1528.722,
+    "LogEBMF": -732.899,
+}
+
+
+def test_a_checkpoint_of_the_first_release_resumes(tmp_path, model_class, reference):
+    """Each sample was stopped at max_iter=3."""
+    X = reference("log1p_study")["X"][:30, :40]
+    sample = Path(__file__).parent / "checkpoints_0.1.0" / model_class.__name__
+    stored = read_tree(sample / "climb-0001.h5", kind="checkpoint")["ascent"]["fields"]
+    model = model_class(2, checkpoint=shutil.copytree(sample, tmp_path / "progress")).fit(X)
+    assert model.history_.seconds[0] == stored["seconds"][0]
+    wanted = RESUMED_BY_THE_FIRST_RELEASE[model_class.__name__]
+    assert model.history_.objective.iloc[-1] == pytest.approx(wanted, abs=0.01)

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from distributed import Client, LocalCluster, get_task_stream
+from distributed import get_task_stream
 from scipy import sparse
 
 import countfactor as cf
@@ -20,13 +20,6 @@ from countfactor.solvers import newton
 
 # Every iteration is several rounds of tasks, so these fits stop early.
 SHORT = {"tol": 1e-4}
-
-
-@pytest.fixture(scope="module")
-def client():
-    settings = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
-    with LocalCluster(host="127.0.0.1", **settings) as cluster, Client(cluster) as client:
-        yield client
 
 
 def chunked(X, chunks=(80, -1)):

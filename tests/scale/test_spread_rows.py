@@ -8,7 +8,6 @@ from functools import partial
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
 from distributed.comm import tcp
 from scipy import sparse
 
@@ -73,13 +72,6 @@ def go_elsewhere(monkeypatch):
         return interleaved(matrix(*arguments))
 
     return partial(monkeypatch.setattr, Factorization, "_matrix", matrix)
-
-
-@pytest.fixture(scope="module")
-def client():
-    settings = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
-    with LocalCluster(host="127.0.0.1", **settings) as cluster, Client(cluster) as client:
-        yield client
 
 
 def in_two_blocks(X):

@@ -6,16 +6,14 @@ import logging
 import os
 import time
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import joblib
 import numpy as np
 
-import countfactor
 from countfactor.data.block import Block
-from countfactor.data.spread import RowStore, Spread, fetched
+from countfactor.data.spread import fetched
 from countfactor.models.observations import Observations
 from countfactor.priors import Prior
 from countfactor.solvers.driver import Ascent
@@ -25,6 +23,8 @@ from countfactor.storage import read_tree, write_tree
 _SHARE_OF_TIME = 0.05
 # Settings that do not change the path of a fit.
 _INCIDENTAL = {"checkpoint", "max_iter", "n_jobs", "verbose"}
+# The release whose solvers' states these are. A state may gain fields that have defaults.
+_STATE_FORMAT = "0.1.0"
 _STATE_HOMES = ("countfactor.solvers.", "countfactor.backends.interface")
 
 
@@ -41,7 +41,6 @@ class Checkpoint:
         self._folder, self._data = Path(folder).expanduser(), data
         self._identity = _identity(estimator, data, init)
         self._climbs, self._due = 0, 0.0
-        self._store: Any = None
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -56,8 +55,10 @@ class Checkpoint:
         self._climbs += 1
         if not self._path.exists():
             return ascent
-        self._store = next(_stores(ascent), None)
-        return self._restored(self._read(self._path))
+        found = self._restored(self._read(self._path))
+        if hasattr(found.state, "placed_like"):
+            return dataclasses.replace(found, state=found.state.placed_like(ascent.state))
+        return found
 
     def record(self, ascent: Ascent) -> None:
         began = time.perf_counter()
@@ -82,15 +83,13 @@ class Checkpoint:
         tree = read_tree(path, kind="checkpoint")
         if tree["identity"] != self._identity:
             raise ValueError(
-                f"The checkpoint in {self._folder} is of a fit with other data, settings or "
-                "version of countfactor. Delete it, or choose another folder."
+                f"The checkpoint in {self._folder} is of a fit with other data or settings. "
+                "Delete it, or choose another folder."
             )
         return tree["ascent"]
 
     def _flattened(self, value: Any) -> Any:
         """Plain values, in which a list stands for one value beside each block."""
-        if isinstance(value, Spread):
-            return {"spread": fetched(value)}
         if isinstance(value, list):
             return [self._flattened(item) for item in self._data.matrix.runner.gather(value)]
         if isinstance(value, tuple):
@@ -106,7 +105,7 @@ class Checkpoint:
             }
         if hasattr(value, "__cuda_array_interface__"):
             return {"on_device": self._data.passes.backend.to_host(value)}
-        return value
+        return fetched(value)
 
     def _restored(self, value: Any) -> Any:
         if isinstance(value, list):
@@ -115,23 +114,10 @@ class Checkpoint:
             return tuple(map(self._restored, value))
         if not isinstance(value, dict):
             return value
-        if "spread" in value:
-            return self._store.put(value["spread"])
         if "on_device" in value:
             return self._data.passes.backend.to_device(value["on_device"])
         fields = {name: self._restored(field) for name, field in value["fields"].items()}
         return _state_class(value["module"], value["name"])(**fields)
-
-
-def _stores(value: Any) -> Iterator[RowStore]:
-    """Where a state keeps its rows, if they are beside the blocks."""
-    if isinstance(value, Spread):
-        yield value.store
-    elif dataclasses.is_dataclass(value):
-        yield from _stores(tuple(vars(value).values()))
-    elif isinstance(value, tuple):
-        for item in value:
-            yield from _stores(item)
 
 
 def _state_class(module: str, name: str) -> Any:
@@ -151,11 +137,8 @@ def _identity(estimator: Any, data: Observations, init: Any) -> str:
     matrix = data.matrix
     contents = matrix.runner.gather(matrix.runner.map(_block_digest, matrix.blocks))
     covariates = data.covariates and data.covariates.values
-    layout = matrix.rows, RowStore.suits(matrix)
-    given = data.size_factors, data.passes.batches, covariates, init, layout
-    return joblib.hash(
-        (countfactor.__version__, type(estimator).__name__, settings, contents, given)
-    )
+    given = data.size_factors, data.passes.batches, covariates, init, matrix.rows
+    return joblib.hash((_STATE_FORMAT, type(estimator).__name__, settings, contents, given))
 
 
 def _block_digest(block: Block) -> int:

@@ -132,6 +132,16 @@ class Fit:
     def rank(self) -> int:
         return len(self.halves[0].vectors)
 
+    def placed_like(self, other: Self) -> Self:
+        """This fit of plain arrays, with its rows beside the blocks if those of `other` are."""
+        like = other.halves[0].noise
+        if not isinstance(like, Spread):
+            return self
+        put = like.store.put
+        halves, previous = (h and (h[0].moved(put), h[1]) for h in (self.halves, self.previous))
+        residuals = put(self.residuals) if isinstance(other.residuals, Spread) else self.residuals
+        return replace(self, halves=halves or self.halves, previous=previous, residuals=residuals)
+
     def factor(self, k: int) -> tuple[Vector, ...]:
         return tuple(half.vectors[k] for half in self.halves)
 

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from countfactor.data.spread import PerRow, RowStore, rowwise, summed
+from countfactor.data.spread import PerRow, RowStore, Spread, rowwise, summed
 from countfactor.priors import PoissonMeansPrior
 from countfactor.solvers.driver import Pace
 from countfactor.solvers.ebpmf.axis import Axis, Shares
@@ -43,6 +43,15 @@ class Fit:
     def sizes(self) -> np.ndarray:
         """The counts that each factor is allocated."""
         return summed(np.sum, self.row_counts, 1)
+
+    def placed_like(self, other: Self) -> Self:
+        """This fit of plain arrays, with its rows beside the blocks if those of `other` are."""
+        if not isinstance(other.row_counts, Spread):
+            return self
+        put = other.row_counts.store.put
+        tables = map(put, (self.row_counts, self.row_exposure, self.plain_counts))
+        rows = self.rows.moved(put)
+        return type(self)(rows, self.columns, self.multipliers, self.objective, *tables)
 
 
 @dataclass(frozen=True)
