@@ -133,6 +133,22 @@ def climb(
     return ascent
 
 
+def trial_climb(
+    advance: Callable[[State, Pace], State],
+    start: State,
+    most_steps: int,
+    has_decided: Callable[[float, float], bool],
+) -> State:
+    """Climb two steps at a time, until `has_decided(objective, the gain of those two)`."""
+    ascent = Ascent(start)
+    for steps in range(2, most_steps + 1, 2):
+        before = ascent.state.objective
+        ascent = climb(advance, ascent, Schedule(steps, 0.0))
+        if has_decided(ascent.state.objective, ascent.state.objective - before):
+            break
+    return ascent.state
+
+
 def _stepped(ascent: Ascent[State], candidate: State, schedule: Schedule) -> Ascent[State]:
     improved = candidate.objective >= ascent.state.objective
     state, fallback = candidate if improved else ascent.state, ascent.fallback

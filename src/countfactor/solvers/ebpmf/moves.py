@@ -8,7 +8,7 @@ import numpy as np
 
 from countfactor.data.spread import PerRow, fetched, rowwise
 from countfactor.likelihoods.poisson import Poisson
-from countfactor.solvers.driver import Ascent, Schedule, climb
+from countfactor.solvers.driver import trial_climb
 from countfactor.solvers.ebpmf.axis import Axis
 from countfactor.solvers.ebpmf.beliefs import Beliefs, Priors
 from countfactor.solvers.ebpmf.lines import Lines, negligible
@@ -19,7 +19,7 @@ from countfactor.solvers.scaling import balanced
 from countfactor.solvers.search import merge_candidates, merged
 
 _MERGES, _DROPS, _FINALISTS = 6, 3, 3
-_NEWTON_ITERATIONS, _SWEEPS_AT_ONCE, _MOST_ROUNDS, _PATIENCE = 6, 2, 20, 6
+_NEWTON_ITERATIONS, _MOST_SWEEPS, _PATIENCE = 6, 40, 6
 _VANISHED, _HOPELESS = 1e-8, 0.25
 # Entries with fewer counts than these are tried as the first nulls.
 _NEGLIGIBLE = (0.01, 0.3, 2.0)
@@ -100,14 +100,11 @@ class Moves:
 
     def _chasing(self, start: Fit, goal: float) -> Fit:
         """Sweep until the goal is passed, or is too far for the present rate of gain."""
-        ascent = Ascent(start)
-        for done in range(1, _MOST_ROUNDS + 1):
-            before = ascent.state.objective
-            ascent = climb(self.sweeps.advance, ascent, Schedule(done * _SWEEPS_AT_ONCE, 0.0))
-            after = ascent.state.objective
-            if not 0 < goal - after < _PATIENCE * (after - before):
-                break
-        return ascent.state
+
+        def has_decided(objective: float, gain: float) -> bool:
+            return not 0 < goal - objective < _PATIENCE * gain
+
+        return trial_climb(self.sweeps.advance, start, _MOST_SWEEPS, has_decided)
 
 
 def _with_nulls(axis: Axis, other: Beliefs, priors: Priors, *arrays: Any) -> tuple[PerRow, ...]:
