@@ -9,6 +9,7 @@ With --rows 4400000 there are more than 2³¹ nonzeros.
 
 import argparse
 import warnings
+from contextlib import ExitStack
 from pathlib import Path
 
 import anndata
@@ -23,6 +24,7 @@ import countfactor as cf
 from countfactor.data.containers import as_matrix
 
 GENES, RANK, DEPTH, ROWS_AT_ONCE = 20_000, 10, 550, 10_000
+ROUNDS = 5
 PROGRAMS = cf.simulate.poisson(1, GENES, RANK, depth=1).components
 
 
@@ -73,36 +75,33 @@ def from_disk(path, max_iter):
 
 
 def on_dask(path, max_iter):
+    """The five ways take turns, so that a machine's slow spells fall on all alike."""
     from distributed import Client, LocalCluster
 
-    X = cf.read(path).X
-    rng = np.random.default_rng(0)
+    X, rng = as_matrix(cf.read(path).X), np.random.default_rng(0)
     init = rng.uniform(0.5, 1.5, (X.shape[0], RANK)), PROGRAMS * DEPTH / RANK + 0.01
-
-    def report(label, data, **settings):
-        seconds, model = timed(
-            lambda: cf.PoissonNMF(RANK, max_iter=max_iter, **settings).fit(data, init=init)
-        )
-        print(
-            f"{label}: {seconds:.1f} s, {model.n_iter_} iterations of "
-            f"{iteration_seconds(model):.3f} s, log-likelihood {model.log_likelihood_:,.2f}",
-            flush=True,
-        )
-
-    cf.PoissonNMF(RANK, max_iter=1).fit(X[:1000])
-    report("memory, 1 thread", X, n_jobs=1)
-    report("memory, 2 threads", X, n_jobs=2)
-    report("disk, 2 threads", path, n_jobs=2)
-    for workers in 1, 2:
-        settings = {"n_workers": workers, "threads_per_worker": 1, "dashboard_address": None}
-        with LocalCluster(host="127.0.0.1", **settings) as cluster, Client(cluster):
+    ways = {"1 thread": (X, 1), "2 threads": (X, 2), "disk, 2 threads": (as_matrix(path), 2)}
+    with ExitStack() as stack:
+        for workers in 1, 2:
+            settings = {"n_workers": workers, "threads_per_worker": 1, "dashboard_address": None}
+            cluster = stack.enter_context(LocalCluster(host="127.0.0.1", **settings))
+            stack.enter_context(Client(cluster))
             with h5py.File(path) as file:
                 lazy = anndata.experimental.read_elem_lazy(file["X"])
-            cf.PoissonNMF(RANK, max_iter=1).fit(lazy[:8000], init=(init[0][:8000], init[1]))
-            report(f"Dask, {workers} one-thread worker(s)", lazy)
-            matrix = as_matrix(lazy)
-            traffic = [loopback_bytes(matrix, init, iterations) for iterations in (1, 1, 5)]
-            print(f"  {(traffic[2] - traffic[1]) / 4e6:.0f} MB of network traffic an iteration")
+            ways[f"Dask, {workers} one-thread worker(s)"] = as_matrix(lazy), None
+        fits = {way: [] for way in ways}
+        for _ in range(ROUNDS):
+            for way, (matrix, threads) in ways.items():
+                model = cf.PoissonNMF(RANK, max_iter=max_iter, n_jobs=threads)
+                fits[way].append(model.fit(matrix, init=init))
+        for way, models in fits.items():
+            each = sorted(map(iteration_seconds, models))
+            print(
+                f"{way}: {np.median(each):.3f} s an iteration ({each[0]:.3f} to {each[-1]:.3f}), "
+                f"log-likelihood {models[0].log_likelihood_:,.2f}"
+            )
+        traffic = [loopback_bytes(matrix, init, iterations) for iterations in (1, 5)]
+        print(f"{(traffic[1] - traffic[0]) / 4e6:.0f} MB of network traffic an iteration")
 
 
 def loopback_bytes(matrix, init, iterations):
