@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 
 from countfactor.backends.cpu.lanes import Lanes
-from countfactor.backends.cpu.panels import SIDE, gather
+from countfactor.backends.cpu.panels import SIDE, gather, layout
 from countfactor.backends.cpu.tracing import Accumulator, Buffer, Index, Trace, traced
 from countfactor.backends.step_rule import StepRule
 
 WORK_ROWS = 6
 _GRADIENT, _RESIDUAL, _CORRECTION, _LOWEST, _INVERSE, _MOVE = range(WORK_ROWS)
+# The places within a tile of the curvature, which are the same in all tiles of its kind.
+_ON_DIAGONAL, _BELOW = np.split(layout(2 * SIDE, 2)[0][:, :SIDE], 2)
 
 
 @traced
@@ -56,18 +58,23 @@ def _sweep_tile(trace: Trace, sums: Buffer, work: Buffer, places: Buffer, first:
     """Move a tile's coordinates in turn, in registers, and then update every residual once."""
     changes: list[Lanes] = []
 
-    def residual(at: Index) -> Lanes:
-        terms = (change * sums[0, places[at, first + a]] for a, change in enumerate(changes))
-        return sum(terms, work[_RESIDUAL, at])
+    def residual(top: Index, offset: int, corner: Index, tile: np.ndarray) -> Lanes:
+        steps = (tile[offset] - tile[0, 0]).tolist()
+        terms = (change * sums[0, corner + at] for at, change in zip(steps, changes, strict=False))
+        return sum(terms, work[_RESIDUAL, top + offset])
 
-    for a in (first + offset for offset in range(SIDE)):
-        move = work[_MOVE, a]
-        work[_MOVE, a] = moved = np.maximum(
-            move - residual(a) * work[_INVERSE, a], work[_LOWEST, a]
-        )
+    corner = places[first, first]
+    for offset, a in enumerate(first + offset for offset in range(SIDE)):
+        move, step = work[_MOVE, a], residual(first, offset, corner, _ON_DIAGONAL)
+        work[_MOVE, a] = moved = np.maximum(move - step * work[_INVERSE, a], work[_LOWEST, a])
         changes.append(moved - move)
-    for b in trace.range(0, places.shape[0]):
-        work[_RESIDUAL, b] = residual(b)
+    # The next tile comes first, since its moves wait for it.
+    stretches = (first + SIDE, places.shape[0]), (first, first + SIDE), (0, first)
+    for (start, stop), tile in zip(stretches, (_BELOW, _ON_DIAGONAL, _BELOW.T), strict=True):
+        for top in trace.range(start, stop, SIDE):
+            corner = places[top, first]
+            for offset in range(SIDE):
+                work[_RESIDUAL, top + offset] = residual(top, offset, corner, tile)
 
 
 def solve_rows(
