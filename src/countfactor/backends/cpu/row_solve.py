@@ -69,7 +69,7 @@ def _sweep_tile(trace: Trace, sums: Buffer, work: Buffer, places: Buffer, first:
         work[_MOVE, a] = moved = np.maximum(move - step * work[_INVERSE, a], work[_LOWEST, a])
         changes.append(moved - move)
     # The next tile comes first, since its moves wait for it.
-    stretches = (first + SIDE, places.shape[0]), (first, first + SIDE), (0, first)
+    stretches: Any = (first + SIDE, places.shape[0]), (first, first + SIDE), (0, first)
     for (start, stop), tile in zip(stretches, (_BELOW, _ON_DIAGONAL, _BELOW.T), strict=True):
         for top in trace.range(start, stop, SIDE):
             corner = places[top, first]
