@@ -14,7 +14,7 @@ from countfactor.models.arguments import Start
 from countfactor.models.factorization import Factorization
 from countfactor.models.observations import Observations
 from countfactor.models.starts import batch_ratios
-from countfactor.solvers.driver import Ascent, Schedule, climb
+from countfactor.solvers.driver import Ascent, Pace, Schedule, climb
 from countfactor.solvers.multipliers import Multipliers
 from countfactor.solvers.newton import Detour, Newton, Nuisance
 from countfactor.solvers.parameters import Columns, Parameters, Placed
@@ -22,6 +22,8 @@ from countfactor.solvers.projection import settle_rows, solve_rows
 
 # Rounds of solving new rows and then their batches' multipliers or their dispersions.
 _NUISANCE_ROUNDS = 12
+# After a sample has converged, what is left settles fastest with a gentle push.
+_NEARLY_THERE = Pace(planned=0.4, ceiling=0.7)
 
 
 @dataclass(eq=False, repr=False)
@@ -86,20 +88,20 @@ class MaximumLikelihood(Factorization):
         self, data: Observations, init: Start | None, rng: np.random.Generator, schedule: Schedule
     ) -> Ascent:
         newton = self._newton(data, int(self.n_components))
-        detour = self._detour(data, newton)
+        detour, pace = self._detour(data, newton), Pace()
         if init is not None:
             start = self._given_start(data, init)
         else:
             sample = data.sample(rng, least_rows=200 * int(self.n_components))
             start = self._default_start(sample, rng)
             if sample is not data:
-                start = self._extended(data, sample, start)
+                start, pace = self._extended(data, sample, start), _NEARLY_THERE
             elif self._start_takes_detour(data):
                 detour = None
         state = newton.start(start.astype(data.dtype))
         if not np.isfinite(state.objective):
             raise ValueError("The start's fitted means overflow; use smaller values in init.")
-        return climb(newton.advance, Ascent(state), schedule, detour)
+        return climb(newton.advance, Ascent(state, pace), schedule, detour)
 
     def _extended(self, data: Observations, sample: Observations, start: Parameters) -> Parameters:
         """Converge on a sample of the rows, then solve all of them against its columns."""

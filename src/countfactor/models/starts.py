@@ -21,7 +21,7 @@ from countfactor.solvers.scaling import balanced
 from countfactor.solvers.search import forget_rare, rare_features, searched, with_surplus
 from countfactor.solvers.spectral import spectral_shares
 
-_SWEEPS = 6, 16
+_SWEEPS, _MOST_UPDATES = (6, 16), 640
 _SURROGATE_ITERATIONS, _SURROGATE_TOL = 100, 5e-6
 
 
@@ -37,7 +37,8 @@ def non_negative_rule(
     # A rate may fall only so far in one step, unless the loss is exactly quadratic.
     keep = 0.1 if likelihood.curved_by_count else 0.0
     # More factors are more alike, so that coordinate descent takes longer to tell them apart.
-    sweeps = int(np.clip(rank, *_SWEEPS))
+    # At a high rank the curvature outgrows the cache, and more sweeps no longer pay.
+    sweeps = int(np.clip(min(rank, _MOST_UPDATES // max(rank, 1)), *_SWEEPS))
     return StepRule(rank, rank, l1, l2, floor(data), keep, likelihood.least_correction, sweeps)
 
 
