@@ -82,7 +82,10 @@ def ranks():
         def fit(threads, iterations, rank=rank, init=init):
             return cf.PoissonNMF(rank, n_jobs=threads, max_iter=iterations, tol=0).fit(X, init=init)
 
-        one, two = (1e3 * iteration_seconds(fit(n, 25 if rank < 50 else 5)) for n in (1, 2))
+        # The best of three turns, since a slow spell of the machine would pass for a cliff.
+        iterations = 25 if rank < 50 else 3
+        turns = [[iteration_seconds(fit(n, iterations)) for n in (1, 2)] for _ in range(3)]
+        one, two = 1e3 * np.min(turns, axis=0)
         row(
             rank,
             f"{one:.1f}",

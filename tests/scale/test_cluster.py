@@ -61,6 +61,12 @@ def test_a_lazy_anndata_with_weights_and_batches(client, X, tmp_path, assert_sam
     assert_same_fit(found, cf.PoissonNMF(3, **SHORT).fit(X, weights=weights, batch=batch))
 
 
+def test_auto_makes_the_same_choice_on_the_cluster(client, X, assert_same_fit):
+    found, wanted = (cf.auto(given, families=["poisson"], **SHORT) for given in (chunked(X), X))
+    assert found.comparison_.best == wanted.comparison_.best
+    assert_same_fit(found, wanted)
+
+
 def test_a_bad_value_on_a_worker_names_its_row(client, X):
     damaged = X.toarray()
     damaged[200, 7] = -1
