@@ -4,13 +4,14 @@ import dataclasses
 import importlib
 import logging
 import os
+import pickle
 import time
 import zlib
 from pathlib import Path
 from typing import Any
 
-import joblib
 import numpy as np
+from joblib.hashing import NumpyHasher
 
 from countfactor.data.block import Block
 from countfactor.data.spread import fetched
@@ -39,7 +40,7 @@ class Checkpoint:
         self, folder: str | os.PathLike[str], estimator: Any, data: Observations, init: Any
     ) -> None:
         self._folder, self._data = Path(folder).expanduser(), data
-        self._identity = _identity(estimator, data, init)
+        self._identities = _identities(estimator, data, init)
         self._climbs, self._due = 0, 0.0
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
@@ -65,7 +66,7 @@ class Checkpoint:
         if began < self._due:
             return
         try:
-            tree = {"identity": self._identity, "ascent": self._flattened(ascent)}
+            tree = {"identity": self._identities[0], "ascent": self._flattened(ascent)}
             write_tree(self._path, tree, kind="checkpoint")
         except OSError as error:
             # The fit is worth more than its insurance, so it goes on.
@@ -81,7 +82,7 @@ class Checkpoint:
 
     def _read(self, path: Path) -> Any:
         tree = read_tree(path, kind="checkpoint")
-        if tree["identity"] != self._identity:
+        if tree["identity"] not in self._identities:
             raise ValueError(
                 f"The checkpoint in {self._folder} is of a fit with other data or settings. "
                 "Delete it, or choose another folder."
@@ -129,8 +130,22 @@ def _state_class(module: str, name: str) -> Any:
     return found
 
 
-def _identity(estimator: Any, data: Observations, init: Any) -> str:
-    """A digest of everything that decides the fit."""
+class _Hasher(NumpyHasher):
+    """joblib's own pickles a dtype by Python's default protocol, which 3.14 raised from 4 to 5."""
+
+    def __init__(self, dtype_protocol: int) -> None:
+        super().__init__()
+        self._dtype_protocol = dtype_protocol
+
+    def save(self, obj: Any) -> None:
+        if isinstance(obj, np.dtype):
+            self._hash.update(b"_HASHED_DTYPE" + pickle.dumps(obj, self._dtype_protocol))
+        else:
+            super().save(obj)
+
+
+def _identities(estimator: Any, data: Observations, init: Any) -> list[str]:
+    """A digest of everything that decides the fit, and the one that 0.1.0 made on Python 3.14."""
     settings = {k: v for k, v in estimator.get_params(deep=False).items() if k not in _INCIDENTAL}
     if not isinstance(settings["random_state"], int | np.integer):
         raise ValueError("A fit with a checkpoint needs a whole number as its random_state.")
@@ -138,7 +153,8 @@ def _identity(estimator: Any, data: Observations, init: Any) -> str:
     contents = matrix.runner.gather(matrix.runner.map(_block_digest, matrix.blocks))
     covariates = data.covariates and data.covariates.values
     given = data.size_factors, data.passes.batches, covariates, init, matrix.rows
-    return joblib.hash((_STATE_FORMAT, type(estimator).__name__, settings, contents, given))
+    deciding = _STATE_FORMAT, type(estimator).__name__, settings, contents, given
+    return [_Hasher(protocol).hash(deciding) for protocol in (4, 5)]
 
 
 def _block_digest(block: Block) -> int:
