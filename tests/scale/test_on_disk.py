@@ -1,5 +1,4 @@
 import tempfile
-import tracemalloc
 
 import anndata
 import numpy as np
@@ -8,6 +7,7 @@ from click.testing import CliRunner
 from scipy import sparse
 
 import countfactor as cf
+from benchmarks.harness import peak_bytes
 from countfactor.cli import main
 from countfactor.data.containers import as_matrix
 from countfactor.models import observations
@@ -24,12 +24,7 @@ def written(folder, X, name="counts.h5ad"):
 
 def traced_peak(call):
     call()  # Loading the kernels takes memory too.
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    return peak_bytes(call)
 
 
 @pytest.mark.filterwarnings("ignore:Writing zarr")
