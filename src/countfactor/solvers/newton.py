@@ -206,8 +206,9 @@ def _pushed(
     return replace(side, factors=np.maximum(factors, rule.floor, out=factors))
 
 
-def extrapolated(plain: Values, previous: Values, momentum: Values, *, positive: bool) -> Values:
-    return _shifted(plain, _change(previous, plain, momentum), positive=positive)
+def extrapolated(plain: Values, previous: Values, momentum: Values) -> Values:
+    """Nesterov's push, of positive values."""
+    return _shifted(plain, _change(previous, plain, momentum), positive=True)
 
 
 def _change(before: Values, after: Values, multiple: Values) -> Values:

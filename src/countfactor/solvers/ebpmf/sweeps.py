@@ -151,7 +151,7 @@ def improved_multipliers(
 def _pushed(counts: np.ndarray, previous: np.ndarray, momentum: float) -> np.ndarray:
     """Extrapolated counts, which are zero just where `counts` are."""
     positive = counts > 0
-    return extrapolated(np.where(positive, counts, 1), previous, momentum, positive=True) * positive
+    return extrapolated(np.where(positive, counts, 1), previous, momentum) * positive
 
 
 def _updated(side: Beliefs, counts: PerRow, exposure: PerRow) -> Beliefs:
